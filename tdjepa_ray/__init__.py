@@ -1,0 +1,1 @@
+"""Zero-shot reinforcement learning with TD-JEPA, on Ray."""

@@ -1,0 +1,87 @@
+"""What every domain offers: rewards for stored states, a batched simulator and a camera."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tdjepa_ray.errors import unknown
+
+
+class Outcome(NamedTuple):
+    """What one action did in each episode."""
+
+    score: np.ndarray  # [n] float64: what the step adds to its episode's score
+    done: np.ndarray  # [n] bool: the episode has ended before its time limit, now or earlier
+
+
+class Simulator(ABC):
+    """A batch of n independent episodes, each at its start. An episode depends only on its own task, seed and actions.
+
+    An episode that is done stands still and scores nothing more.
+    """
+
+    @abstractmethod
+    def observation(self) -> np.ndarray:
+        """[n, observation_size] float32, in a new array."""
+
+    @abstractmethod
+    def physics(self) -> np.ndarray:
+        """[n, physics_size] float64, in a new array."""
+
+    @abstractmethod
+    def step(self, action: np.ndarray) -> Outcome:
+        """Apply [n, action_size] actions in [-1, 1]."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release whatever the episodes hold."""
+
+
+class Camera(ABC):
+    """Draws stored states."""
+
+    @abstractmethod
+    def frame(self, physics: np.ndarray) -> np.ndarray:
+        """[size, size, 3] uint8, for one state."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release the graphics context."""
+
+
+@dataclass(frozen=True)
+class Domain(ABC):
+    """A simulated system and its named tasks. Making one loads no simulator."""
+
+    name: str
+    suite: Literal["dmc", "ogbench"]
+    tasks: tuple[str, ...]
+    observation_size: int
+    action_size: int
+    physics_size: int
+    time_limit: int  # actions in an evaluation episode
+    seconds_per_action: float
+    score_name: Literal["return", "success"] = "return"
+    reward_shift: float = 0.0  # added to the raw reward for task inference
+
+    def task(self, name: str) -> str:
+        """The task's own spelling: letter case, hyphens and spaces are forgiven."""
+        task = name.strip().lower().replace("-", "_").replace(" ", "_")
+        if task not in self.tasks:
+            raise unknown(f"{self.name} task", name, self.tasks)
+        return task
+
+    @abstractmethod
+    def rewards(self, physics: np.ndarray, action: np.ndarray) -> dict[str, np.ndarray]:
+        """Each task's raw reward, [n] float64, for arriving in `physics` [n, physics_size] by `action`."""
+
+    @abstractmethod
+    def simulator(self, seeds: Sequence[int], tasks: Sequence[str] | None = None) -> Simulator:
+        """One episode per seed, each scored by its entry of `tasks`. Without tasks nothing is scored or ends early."""
+
+    @abstractmethod
+    def camera(self, size: int) -> Camera:
+        """A camera for clips. Raises `RenderingUnavailable` where nothing can draw."""

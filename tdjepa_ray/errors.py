@@ -1,0 +1,24 @@
+"""The errors that reach users as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TdjepaError(Exception):
+    """Work that had to stop, for a reason that the message explains."""
+
+    exit_status = 1
+
+
+class UserError(TdjepaError, ValueError):
+    """A mistake in the input. The message names the value and the fix."""
+
+    exit_status = 2
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a name that is not among `known`, with the nearest one as a suggestion."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return UserError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")

@@ -1,0 +1,24 @@
+"""What the two suites share: both run on MuJoCo, and both are drawn in the same way."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tdjepa_ray.domains.base import Camera, Domain
+
+if TYPE_CHECKING:
+    from tdjepa_ray.domains.engine import Stage
+
+
+@dataclass(frozen=True)
+class BuiltinDomain(Domain):
+    """A domain that any process can find again by its name."""
+
+    @abstractmethod
+    def stage(self) -> "Stage":
+        """The scene that the camera draws."""
+
+    def camera(self, size: int) -> Camera:
+        from tdjepa_ray.domains.rendering import ProcessCamera
+
+        return ProcessCamera(self, size)

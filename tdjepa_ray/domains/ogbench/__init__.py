@@ -1,0 +1,73 @@
+"""The six OGBench environments, with five tasks each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tdjepa_ray.domains.base import Simulator
+from tdjepa_ray.domains.builtin import BuiltinDomain
+from tdjepa_ray.domains.checks import checked_action, checked_physics
+from tdjepa_ray.domains.ogbench.goals import GOALS
+
+if TYPE_CHECKING:
+    from tdjepa_ray.domains.engine import Stage
+
+
+@dataclass(frozen=True, kw_only=True)
+class OgbenchDomain(BuiltinDomain):
+    """Physics is qpos ‖ qvel ‖ button states. The raw reward is minus the number of a task's unmet conditions."""
+
+    qpos_size: int
+    qvel_size: int
+    button_count: int
+
+    def split(self, physics: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """qpos, qvel and button states, cut from the last axis."""
+        qpos, qvel, buttons = np.split(physics, [self.qpos_size, self.qpos_size + self.qvel_size], axis=-1)
+        return qpos, qvel, buttons
+
+    def rewards(self, physics: np.ndarray, action: np.ndarray) -> dict[str, np.ndarray]:
+        qpos, _, buttons = self.split(checked_physics(self, physics))
+        checked_action(self, action, len(qpos))
+        return {task: goal.reward(qpos, buttons) for task, goal in zip(self.tasks, GOALS[self.name], strict=True)}
+
+    def simulator(self, seeds: Sequence[int], tasks: Sequence[str] | None = None) -> Simulator:
+        from tdjepa_ray.domains.ogbench.simulator import OgbenchSimulator
+
+        return OgbenchSimulator(self, seeds, tasks)
+
+    def stage(self) -> "Stage":
+        from tdjepa_ray.domains.ogbench.package import stage
+
+        return stage(self)
+
+
+def _ogbench(name: str, observation: int, qpos: int, qvel: int, buttons: int, time_limit: int) -> OgbenchDomain:
+    is_ant = name.startswith("antmaze")
+    return OgbenchDomain(
+        name=name,
+        suite="ogbench",
+        tasks=("task1", "task2", "task3", "task4", "task5"),
+        observation_size=observation,
+        action_size=8 if is_ant else 5,
+        physics_size=qpos + qvel + buttons,
+        time_limit=time_limit,
+        seconds_per_action=0.1 if is_ant else 0.05,
+        score_name="success",
+        reward_shift=1.0,
+        qpos_size=qpos,
+        qvel_size=qvel,
+        button_count=buttons,
+    )
+
+
+OGBENCH_DOMAINS = (
+    _ogbench("antmaze-medium", observation=29, qpos=15, qvel=14, buttons=0, time_limit=1000),
+    _ogbench("antmaze-large", observation=29, qpos=15, qvel=14, buttons=0, time_limit=1000),
+    _ogbench("cube-single", observation=28, qpos=21, qvel=20, buttons=0, time_limit=200),
+    _ogbench("cube-double", observation=37, qpos=28, qvel=26, buttons=0, time_limit=500),
+    _ogbench("scene", observation=40, qpos=25, qvel=24, buttons=2, time_limit=750),
+    _ogbench("puzzle-3x3", observation=55, qpos=23, qvel=23, buttons=9, time_limit=500),
+)

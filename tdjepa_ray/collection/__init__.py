@@ -1,0 +1,1 @@
+"""Explorers that make reward-free episodes."""

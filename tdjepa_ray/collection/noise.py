@@ -1,0 +1,42 @@
+"""The correlated-noise explorer."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tdjepa_ray.domains import Domain
+from tdjepa_ray.seeding import derive_seed
+
+# Each episode draws one lag-one correlation: white noise shakes the joints, and slow noise moves the whole body.
+CORRELATIONS = (0.0, 0.5, 0.8, 0.9, 0.95)
+SCALE = 0.8
+
+
+def noise_actions(seeds: Sequence[int], steps: int, size: int) -> np.ndarray:
+    """[steps, episodes, size] in [-1, 1]: a stationary first-order autoregressive process per episode, clipped."""
+    generators = [np.random.default_rng(seed) for seed in seeds]
+    correlation = np.array([generator.choice(CORRELATIONS) for generator in generators])[:, None]
+    noise = np.stack([generator.standard_normal((steps, size)) for generator in generators], axis=1)
+    noise[1:] *= np.sqrt(1 - correlation**2)
+    for step in range(1, steps):
+        noise[step] += correlation * noise[step - 1]
+    return np.clip(SCALE * noise, -1, 1).astype(np.float32)
+
+
+def explore(domain: Domain, seed: int, episodes: range) -> list[dict[str, np.ndarray]]:
+    """Each episode's columns. An episode depends on `seed` and its number, not on the others in the batch."""
+    seeds = [derive_seed(seed, "noise", episode) for episode in episodes]
+    actions = noise_actions(seeds, domain.time_limit, domain.action_size)
+    simulator = domain.simulator([derive_seed(seed, "start", episode) for episode in episodes])
+    observations, states = [simulator.observation()], [simulator.physics()]
+    for action in actions:
+        simulator.step(action)
+        observations.append(simulator.observation())
+        states.append(simulator.physics())
+    simulator.close()
+    columns = {
+        "observation": np.stack(observations, axis=1),
+        "action": np.concatenate([actions, np.zeros_like(actions[:1])]).swapaxes(0, 1),
+        "physics": np.stack(states, axis=1),
+    }
+    return [{name: values[k] for name, values in columns.items()} for k in range(len(episodes))]

@@ -1,0 +1,126 @@
+"""The shared values of each preset. What is particular to a method lies beside that method."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tdjepa_ray.errors import unknown
+
+PRESETS = ("small", "paper")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Situation:
+    """All that a default may depend on. Data of no known domain gets DMC's values."""
+
+    preset: str = "small"
+    domain: str | None = None
+    ogbench: bool = False
+    pixels: bool = False
+
+    def __post_init__(self) -> None:
+        if self.preset not in PRESETS:
+            raise unknown("preset", self.preset, PRESETS)
+
+    @property
+    def paper(self) -> bool:
+        return self.preset == "paper"
+
+    def by_suite(self, dmc: T, navigation: T, manipulation: T) -> T:
+        if not self.ogbench:
+            return dmc
+        return navigation if str(self.domain).startswith("antmaze") else manipulation
+
+
+def preset_values(situation: Situation) -> dict[str, Any]:
+    """A value for every shared setting that has no default. Each method takes those that it has."""
+    values = _paper(situation)
+    return values if situation.paper else values | _SMALL
+
+
+def _paper(situation: Situation) -> dict[str, Any]:
+    values = _PAPER_DMC | (_PAPER_OGBENCH if situation.ogbench else {})
+    values["bc_weight"] = situation.by_suite(0.0, 0.3, 3.0)
+    if situation.pixels:
+        values |= {"state_depth": 0, "state_size": 256}
+        values |= {} if situation.ogbench else {"steps": 2_000_000, "batch_size": 512}
+    if situation.domain == "pointmass":
+        values["discount"] = 0.99
+        values["actor_learning_rate"] = None if situation.pixels else 1e-6
+    return values
+
+
+_PAPER_DMC: dict[str, Any] = {
+    "steps": 3_000_000,
+    "eval_every": 250_000,
+    "checkpoint_every": 250_000,
+    "log_every": 10_000,
+    "eval_episodes": 10,
+    "batch_size": 1024,
+    "discount": 0.98,
+    "target_rate": 0.001,
+    "learning_rate": 1e-4,
+    "task_learning_rate": 1e-4,
+    "flow_learning_rate": 3e-4,
+    "standardise": False,
+    "state_size": 256,
+    "state_width": 256,
+    "state_depth": 0,
+    "task_size": 50,
+    "task_width": 256,
+    "task_depth": 2,
+    "successor_width": 1024,
+    "successor_depth": 1,
+    "actor": "gaussian",
+    "actor_input": "state_head",
+    "actor_width": 1024,
+    "actor_depth": 1,
+    "flow_width": 512,
+    "flow_depth": 4,
+}
+
+_PAPER_OGBENCH: dict[str, Any] = {
+    "steps": 1_000_000,
+    "batch_size": 256,
+    "discount": 0.99,
+    "target_rate": 0.005,
+    "state_size": 50,
+    "state_width": 512,
+    "state_depth": 4,
+    "task_width": 512,
+    "task_depth": 4,
+    "successor_width": 512,
+    "successor_depth": 2,
+    "actor": "flow",
+    "actor_input": "trunk",
+    "actor_width": 512,
+    "actor_depth": 2,
+}
+
+# The discount, the kind of actor and its cloning weight stay the suite's.
+_SMALL: dict[str, Any] = {
+    "steps": 4000,
+    "eval_every": 1000,
+    "checkpoint_every": 1000,
+    "log_every": 100,
+    "eval_episodes": 5,
+    "batch_size": 256,
+    "target_rate": 0.02,
+    "learning_rate": 1e-3,
+    "task_learning_rate": 1e-3,
+    "actor_learning_rate": None,
+    "flow_learning_rate": 1e-3,
+    "standardise": True,
+    "state_size": 64,
+    "state_width": 128,
+    "state_depth": 0,
+    "task_size": 32,
+    "task_width": 128,
+    "task_depth": 2,
+    "successor_width": 256,
+    "successor_depth": 1,
+    "actor_width": 256,
+    "actor_depth": 1,
+    "flow_width": 128,
+    "flow_depth": 3,
+}

@@ -1,0 +1,120 @@
+"""The settings that methods share. A method subclasses one of these classes to add its own."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from tdjepa_ray.errors import UserError, unknown
+
+Width = Annotated[int, Field(ge=2, le=16_384)]
+Depth = Annotated[int, Field(ge=0, le=32)]
+Size = Annotated[int, Field(ge=2, le=4096)]
+Rate = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Discount = Annotated[float, Field(ge=0, lt=1)]
+Horizon = Annotated[int, Field(ge=1, le=100)]
+
+# These do not change what is learned, so a resumed run may change them.
+FREE_ON_RESUME = frozenset(
+    {"steps", "eval_every", "checkpoint_every", "log_every", "eval_episodes", "inference_samples"}
+    | {"clip", "precision", "compile"}
+)
+
+
+class Settings(pydantic.BaseModel):
+    """What every method has. Presets supply the fields that have no default here."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
+
+    seed: int = Field(0, ge=0, description="decides the initial weights, the batches and the evaluation episodes")
+    episodes: int | None = Field(None, ge=1, description="train on the dataset's first episodes only")
+    steps: int = Field(ge=1, description="updates in all")
+    eval_every: int = Field(ge=0, description="updates between evaluations; 0: never")
+    checkpoint_every: int = Field(ge=0, description="updates between checkpoints; 0: only at the start and the end")
+    log_every: int = Field(ge=1, description="updates averaged in a line of metrics.jsonl")
+    eval_episodes: int = Field(ge=1, le=1000, description="episodes per task in an evaluation")
+    inference_samples: int = Field(10_000, ge=1, le=1_000_000, description="labelled states that z is inferred from")
+    clip: bool = Field(True, description="film the agent when training ends")
+    precision: Literal["auto", "bf16", "float32"] = Field("auto", description="of hidden products; auto: bf16 on a GPU")
+    compile: bool | None = Field(None, description="compile the loss, and on a GPU capture the update; none: on a GPU")
+
+    batch_size: int = Field(ge=2, le=65_536, description="B")
+    discount: Discount = Field(description="γ")
+    target_rate: float = Field(gt=0, le=1, description="τ, for every target network")
+    learning_rate: Rate = Field(description="η")
+    standardise: bool = Field(description="scale observations by the dataset's mean and deviation")
+
+    actor: Literal["gaussian", "flow"] = Field(description="Gaussian, or the noise actor with flow matching")
+    actor_width: Width = Field(description="w of the actor")
+    actor_depth: Depth = Field(description="L of the actor")
+    actor_learning_rate: Rate | None = Field(None, description="none: η")
+    bc_weight: Weight = Field(description="α, the weight of behaviour cloning")
+    noise_scale: Weight = Field(0.2, description="deviation of the Gaussian actor's noise")
+    noise_clip: Weight = Field(0.3, description="bound on that noise")
+    flow_width: Width = Field(description="w of the velocity field ν")
+    flow_depth: Depth = Field(description="L of the velocity field ν")
+    flow_steps: int = Field(10, ge=1, le=100, description="Euler steps along ν")
+    flow_learning_rate: Rate = Field(description="η_ν")
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        """Settings from values that a user may have typed: text is converted, and a mistake is a `UserError`."""
+        for key in values:
+            if key not in cls.model_fields:
+                raise unknown("setting", key, cls.model_fields)
+        try:
+            return cls(**{key: _typed(value) for key, value in values.items()})
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+            if not first["loc"]:
+                raise UserError(f"These settings do not go together: {reason}.") from None
+            key = str(first["loc"][0])
+            raise UserError(f"The setting {key}={values.get(key)} is not valid: {reason}.") from None
+
+
+class ZeroShotSettings(Settings):
+    """What every method with a task head and successor features has."""
+
+    task_size: Size = Field(description="d, the size of ψ and z")
+    task_width: Width = Field(description="w of the task head ψ")
+    task_depth: Depth = Field(description="L of the task head ψ; 0: linear")
+    task_learning_rate: Rate = Field(description="η_ψ")
+    successor_width: Width = Field(description="w of the successor networks and other predictors")
+    successor_depth: Depth = Field(description="L of the successor networks and other predictors")
+    actor_input: Literal["state_head", "trunk"] = Field(description="the actor reads φ, or what φ reads")
+    goal_z_probability: Probability = Field(0.5, description="p_goal, the share of z taken from states' features")
+    whiten_goal_z: bool = Field(False, description="multiply those features by the inverse of their second moment")
+
+
+class TwoEncoderSettings(ZeroShotSettings):
+    """What every method with a state head of its own has."""
+
+    state_encoder: bool = Field(True, description="false: φ is the identity")
+    state_size: Size = Field(description="d_φ")
+    state_width: Width = Field(description="w of the state head φ")
+    state_depth: Depth = Field(description="L of the state head φ; 0: linear")
+
+
+class OrthonormalSettings(ZeroShotSettings):
+    """What every method that regularises its task features has."""
+
+    ortho_weight: Weight = Field(description="λ, the weight of R(ψ)")
+
+
+class RegularisedSettings(TwoEncoderSettings, OrthonormalSettings):
+    """Two encoders and an orthonormal ψ: the usual case."""
+
+
+def _typed(value: Any) -> Any:
+    """Read the spellings that pydantic does not: `none`, and whole numbers such as `3e6`."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    if text in ("none", "null"):
+        return None
+    mantissa, _, exponent = text.partition("e")
+    return float(text) if mantissa.replace(".", "", 1).isdecimal() and exponent.isdecimal() else value.strip()

@@ -1,0 +1,104 @@
+"""The two actors, for every method: Gaussian with optional cloning, and the noise actor with flow matching."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tdjepa_ray.methods.agent import Agent, Batch, Source, Term
+from tdjepa_ray.networks import Plain
+
+Value = Callable[[Tensor], Tensor]  # actions [B, A] to Q [E, B], with gradient to the actions only
+MakeNetwork = Callable[[int], nn.Module]  # from the size of ε to a network of (o ‖ ε, o ‖ z ‖ ε)
+
+_ACTION_LIMIT = 1 - 1e-6
+
+
+class Actor:
+    """How an agent's network `actor` is used and trained. Its input o never carries gradient."""
+
+    def __init__(self, agent: Agent, network: nn.Module) -> None:
+        self.settings, self.numbers, self.action_size = agent.settings, agent.numbers, agent.action_size
+        self.network = agent.add("actor", network, self.settings.actor_learning_rate or self.settings.learning_rate)
+        self.clones = self.settings.bc_weight > 0
+
+    def draw(self, source: Source, count: int) -> Batch:
+        return {name: source.normal(count, self.action_size) for name in ("next_action_noise", "actor_noise")}
+
+    def act(self, o: Tensor, z: Tensor, noise: Tensor) -> Tensor:
+        """The action in evaluation."""
+        raise NotImplementedError
+
+    def sample(self, o: Tensor, z: Tensor, noise: Tensor, clipped: bool = True) -> Tensor:
+        """The action in training."""
+        return self.act(o, z, noise)
+
+    def reference(self, o: Tensor, batch: Batch) -> Tensor:
+        """ā, the action that cloning pulls towards."""
+        return batch["action"]
+
+    def terms(self, o: Tensor, z: Tensor, batch: Batch, value: Value, clipped: bool = True) -> dict[str, Term]:
+        """L_π = −⟨Q⟩, or with cloning −⟨Q⟩ / sg⟨|Q|⟩ + α·⟨‖â − ā‖²⟩ / A."""
+        action = self.sample(o, z, batch["actor_noise"], clipped)
+        q = value(action)
+        if not self.clones:
+            return {"q": Term(q.mean(), -1.0)}
+        return {
+            "q": Term(q.mean(), -1 / q.detach().abs().mean().clamp_min(1e-12)),
+            "bc": Term(functional.mse_loss(action, self.reference(o, batch)), self.numbers.bc_weight),
+        }
+
+
+class GaussianActor(Actor):
+    def act(self, o: Tensor, z: Tensor, noise: Tensor) -> Tensor:
+        return self.network(o, torch.cat([o, z], dim=-1)).tanh()
+
+    def sample(self, o: Tensor, z: Tensor, noise: Tensor, clipped: bool = True) -> Tensor:
+        offset = noise * self.numbers.noise_scale
+        if clipped:
+            offset = offset.clamp(-self.numbers.noise_clip, self.numbers.noise_clip)
+        action = self.act(o, z, noise) + offset
+        return action + (action.clamp(-_ACTION_LIMIT, _ACTION_LIMIT) - action).detach()  # straight through
+
+
+class NoiseActor(Actor):
+    """Maps noise ε to an action in one pass."""
+
+    def act(self, o: Tensor, z: Tensor, noise: Tensor) -> Tensor:
+        return self.network(torch.cat([o, noise], dim=-1), torch.cat([o, z, noise], dim=-1)).tanh()
+
+
+class FlowActor(NoiseActor):
+    """A noise actor that is pulled towards what a flow model of the data's actions makes of the same ε."""
+
+    def __init__(self, agent: Agent, network: nn.Module, inputs: int) -> None:
+        super().__init__(agent, network)
+        settings, actions = self.settings, self.action_size
+        field = Plain(inputs + actions + 1, settings.flow_width, settings.flow_depth, actions, False, functional.gelu)
+        self.velocity = agent.add("velocity", field, settings.flow_learning_rate)
+
+    def draw(self, source: Source, count: int) -> Batch:
+        flow = {"flow_noise": source.normal(count, self.action_size), "flow_time": source.uniform(count, 1)}
+        return super().draw(source, count) | flow
+
+    def reference(self, o: Tensor, batch: Batch) -> Tensor:
+        x, steps = batch["actor_noise"], self.settings.flow_steps
+        with torch.no_grad():
+            for k in range(steps):
+                x = x + self.velocity(torch.cat([o, x, torch.full_like(x[:, :1], k / steps)], dim=-1)) / steps
+        return x.clamp(-1, 1)
+
+    def terms(self, o: Tensor, z: Tensor, batch: Batch, value: Value, clipped: bool = True) -> dict[str, Term]:
+        start, time, action = batch["flow_noise"], batch["flow_time"], batch["action"]
+        velocity = self.velocity(torch.cat([o, torch.lerp(start, action, time), time], dim=-1))
+        return super().terms(o, z, batch, value) | {"flow": Term(functional.mse_loss(velocity, action - start))}
+
+
+def add_actor(agent: Agent, inputs: int, make_network: MakeNetwork) -> Actor:
+    """Give `agent` the actor that its settings name, for an input o of size `inputs`."""
+    if agent.settings.actor == "gaussian":
+        return GaussianActor(agent, make_network(0))
+    network = make_network(agent.action_size)
+    # Without cloning, nothing would read the flow.
+    return FlowActor(agent, network, inputs) if agent.settings.bc_weight > 0 else NoiseActor(agent, network)

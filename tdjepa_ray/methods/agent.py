@@ -1,0 +1,186 @@
+"""What the update step, the checkpoints and the policies know of a method."""
+
+import copy
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from tdjepa_ray.config.presets import Situation, preset_values
+from tdjepa_ray.config.settings import Settings
+from tdjepa_ray.networks import Layer, Standardiser
+
+Batch = dict[str, Tensor]
+Network = TypeVar("Network", bound=nn.Module)
+
+
+class Source(Protocol):
+    """The data and the randomness that a batch is drawn from. A row is an index of a state; all is on the device."""
+
+    def rows(self, count: int) -> Tensor:
+        """Uniform over the states that the agent's `horizon` of steps follows in the same episode."""
+
+    def future(self, rows: Tensor, discount: Tensor) -> Tensor:
+        """k ≥ 1 steps on, with Pr(k) = (1 − β)·β^(k−1), stopping at the episode's last state."""
+
+    def observation(self, rows: Tensor) -> Tensor: ...
+    def action(self, rows: Tensor) -> Tensor: ...
+    def terminated(self, rows: Tensor) -> Tensor: ...
+    def reward(self, rows: Tensor) -> Tensor: ...
+    def normal(self, *shape: int) -> Tensor: ...
+    def uniform(self, *shape: int) -> Tensor: ...
+    def permutation(self, count: int) -> Tensor: ...
+
+
+class Term(NamedTuple):
+    """A scalar that is logged as it is, and enters the loss times its weight."""
+
+    value: Tensor
+    weight: Tensor | float = 1.0
+
+
+class Losses(NamedTuple):
+    total: Tensor  # one backward pass through this gives every gradient
+    metrics: dict[str, Tensor]
+    statistics: dict[str, Tensor]  # new values for the agent's buffers, by name
+
+
+class Numbers(nn.Module):
+    """The real-valued settings as tensors on the device, so that compiled code does not depend on their values."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        for name, value in settings:
+            if isinstance(value, float):
+                self.register_buffer(name, torch.tensor(value), persistent=False)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Tensor: ...
+
+
+class Target(nn.Module):
+    """A slowly moving copy of a network. No gradient goes into it or comes out of it."""
+
+    def __init__(self, online: nn.Module) -> None:
+        super().__init__()
+        self.copy = copy.deepcopy(online).requires_grad_(False)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        with torch.no_grad():
+            return self.copy(*inputs)
+
+
+class Agent(nn.Module):
+    """Networks, what to draw for an update, and the loss as a pure function of that draw."""
+
+    settings_class: ClassVar[type[Settings]]
+    needs_reward: ClassVar[bool] = False  # trains on one task's labels, and acts only for that task
+
+    def __init__(self, settings: Any, observation_size: int, action_size: int) -> None:
+        super().__init__()
+        self.settings = settings
+        self.observation_size, self.action_size = observation_size, action_size
+        self.numbers = Numbers(settings)
+        self.see = Standardiser(observation_size)
+        self.target = nn.ModuleDict()
+        self.rates: dict[str, float] = {}
+        self.build()
+
+    @classmethod
+    def defaults(cls, situation: Situation) -> dict[str, Any]:
+        """The method's own values, where they add to the preset's or differ from them."""
+        return {}
+
+    @classmethod
+    def resolve(cls, situation: Situation, overrides: dict[str, Any]) -> Settings:
+        fields = cls.settings_class.model_fields
+        shared = {key: value for key, value in preset_values(situation).items() if key in fields}
+        return cls.settings_class.checked(shared | cls.defaults(situation) | overrides)
+
+    @classmethod
+    def fresh(cls, settings: Settings, observation_size: int, action_size: int, seed: int) -> Self:
+        """An untrained agent whose weights depend on `seed` alone."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            agent = cls(settings, observation_size, action_size)
+            for name in agent.rates:
+                _initialise(agent.get_submodule(name))
+        for target, online in agent.target_pairs():
+            target.data.copy_(online.data)
+        return agent
+
+    def build(self) -> None:
+        """Make the networks, each through `add`."""
+        raise NotImplementedError
+
+    def add(self, name: str, network: Network, rate: float, target: bool = False) -> Network:
+        """Train `network` at `rate`, as the attribute `name`; with `target`, also keep `self.target[name]`."""
+        self.add_module(name, network)
+        self.rates[name] = rate
+        if target:
+            self.target[name] = Target(network)
+        return network
+
+    @property
+    def horizon(self) -> int:
+        """How many steps of its episode must follow a drawn row."""
+        return getattr(self.settings, "horizon", 1)
+
+    def draw(self, source: Source, rows: Tensor) -> Batch:
+        """All data and noise of one update, in fixed shapes."""
+        return {
+            "observation": source.observation(rows),
+            "action": source.action(rows),
+            "next_observation": source.observation(rows + 1),
+            "terminated": source.terminated(rows + 1),
+        }
+
+    def losses(self, batch: Batch) -> Losses:
+        raise NotImplementedError
+
+    def act(self, observation: Tensor, z: Tensor, noise: Tensor) -> Tensor:
+        """The evaluation policy, in [-1, 1]. `noise` is standard normal and shaped like the action."""
+        raise NotImplementedError
+
+    def discounts(self, batch: Batch) -> Tensor:
+        """γᵢ, [B, 1]: only a terminal state stops the bootstrap, never a time limit."""
+        return torch.where(batch["terminated"], 0.0, self.numbers.discount)[:, None]
+
+    def target_pairs(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for name, target in self.target.items():
+            yield from zip(target.parameters(), self.get_submodule(name).parameters(), strict=True)
+
+    def weights(self) -> dict[str, Tensor]:
+        """All that acting needs: everything but the target copies."""
+        return {name: value for name, value in self.state_dict().items() if not name.startswith("target.")}
+
+    def use_products_in(self, dtype: torch.dtype) -> None:
+        for module in self.modules():
+            if isinstance(module, Layer) and module.hidden:
+                module.product_dtype = dtype
+
+
+def weigh(
+    terms: dict[str, Term], actor_terms: dict[str, Term], statistics: dict[str, Tensor] | None = None
+) -> Losses:
+    """The one place where terms are weighted and summed."""
+    metrics, total = {}, []
+    for group, members in {"loss": terms, "actor_loss": actor_terms}.items():
+        for name, term in members.items():
+            if term.value.ndim or name in metrics:
+                raise ValueError(f"The loss term {name!r} must be a scalar with a name of its own.")
+            metrics[name] = term.value.detach()
+        total.append(torch.stack([term.value * term.weight for term in members.values()]).sum())
+        metrics[group] = total[-1].detach()
+    return Losses(total[0] + total[1], metrics, statistics or {})
+
+
+def _initialise(module: nn.Module) -> None:
+    """A layer draws all the weights within it. torch's own modules have drawn theirs when they were made."""
+    if isinstance(module, Layer):
+        module.initialise()
+    else:
+        for child in module.children():
+            _initialise(child)

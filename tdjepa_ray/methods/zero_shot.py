@@ -1,0 +1,158 @@
+"""The agent that every zero-shot method is: φ, ψ, a successor network T, and an actor that maximises Tᵀz."""
+
+from typing import ClassVar, Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tdjepa_ray.config.settings import RegularisedSettings, Settings
+from tdjepa_ray.methods.actors import add_actor
+from tdjepa_ray.methods.agent import Agent, Batch, Losses, Source, Term, weigh
+from tdjepa_ray.methods.losses import orthonormality
+from tdjepa_ray.networks import Head, Successor, TwoStream, project
+
+_STATISTICS_RATE = 0.005
+_RIDGE = 1e-6
+
+
+class Step(NamedTuple):
+    """What every method's loss starts from, all at the weights before the update."""
+
+    batch: Batch
+    seen: Tensor  # s, as networks read it
+    next_seen: Tensor  # s′, likewise
+    discount: Tensor  # γᵢ [B, 1]
+    z: Tensor  # [B, d]
+    next_action: Tensor  # a′ [B, A], without gradient
+    state: Tensor  # φ(s) [B, d_φ]
+    next_state_target: Tensor  # φ⁻(s′)
+    task: Tensor  # ψ(s) [B, d]
+    next_task: Tensor  # ψ(s′), from the online head
+    centre: Tensor  # what a centred method subtracts from ψ; otherwise zero
+    prediction: Tensor  # T(φ(s), a, z) [E, B, d]
+    bootstrap: Tensor  # γᵢ·⟨T⁻(φ⁻(s′), a′, z)⟩ₑ [B, d]
+
+
+class ZeroShotAgent(Agent):
+    """A method adds `terms`, and any further networks in `build` and further data in `draw`."""
+
+    settings_class: ClassVar[type[Settings]] = RegularisedSettings
+    inference: ClassVar[Literal["regression", "average"]] = "regression"
+    centred: ClassVar[bool] = False  # ψ is not projected, and its running mean is subtracted
+    has_task_target: ClassVar[bool] = True
+    statistics_first: ClassVar[bool] = False  # z is drawn with the statistics that include this batch
+
+    moment: Tensor  # C, the running ⟨ψψᵀ⟩
+    mean: Tensor  # m, the running ⟨ψ⟩
+
+    def terms(self, step: Step) -> dict[str, Term]:
+        """The loss that trains everything but the actor."""
+        raise NotImplementedError
+
+    def build(self) -> None:
+        settings, d = self.settings, self.settings.task_size
+        self.task_head = self.add("task_head", self.new_task_head(), settings.task_learning_rate, self.has_task_target)
+        self.state_size = self.add_state_head()
+        self.successor = self.add("successor", self.new_successor(self.state_size, d), settings.learning_rate, True)
+        self.actor_reads_head = settings.actor_input == "state_head"
+        o = self.state_size if self.actor_reads_head else self.observation_size
+        width, depth = settings.actor_width, settings.actor_depth
+        self.policy = add_actor(self, o, lambda e: TwoStream(o + e, o + d + e, width, depth, self.action_size))
+        self.register_buffer("moment", torch.eye(d))
+        self.register_buffer("mean", torch.zeros(d))
+
+    def new_task_head(self) -> Head:
+        s = self.settings
+        return Head(self.observation_size, s.task_width, s.task_depth, s.task_size, projected=not self.centred)
+
+    def new_successor(self, inputs: int, outputs: int) -> Successor:
+        s = self.settings
+        return Successor(inputs, self.action_size, s.task_size, s.successor_width, s.successor_depth, outputs)
+
+    def add_state_head(self) -> int:
+        """Add φ, and return its output size."""
+        s, inputs = self.settings, self.observation_size
+        head = Head(inputs, s.state_width, s.state_depth, s.state_size) if s.state_encoder else nn.Identity()
+        self.add("state_head", head, s.learning_rate, target=True)
+        return s.state_size if s.state_encoder else inputs
+
+    def state_features(self, seen: Tensor) -> Tensor:
+        return self.get_submodule("state_head")(seen)
+
+    def state_target(self, seen: Tensor) -> Tensor:
+        return self.target["state_head"](seen)
+
+    def task_features(self, seen: Tensor) -> Tensor:
+        return self.task_head(seen)
+
+    def task_target(self, seen: Tensor) -> Tensor:
+        return self.target["task_head"](seen)
+
+    def current_task_features(self, seen: Tensor, state: Tensor, next_task: Tensor) -> Tensor:
+        """`Step.task`. A method that has computed it already, or does not need it, saves the pass."""
+        return self.task_features(seen)
+
+    def draw(self, source: Source, rows: Tensor) -> Batch:
+        count = len(rows)
+        z = {
+            "z_noise": source.normal(count, self.settings.task_size),
+            "z_permutation": source.permutation(count),
+            "z_is_goal": source.uniform(count) < self.numbers.goal_z_probability,
+        }
+        return super().draw(source, rows) | z | self.policy.draw(source, count)
+
+    def losses(self, batch: Batch) -> Losses:
+        seen, next_seen = self.see(batch["observation"]), self.see(batch["next_observation"])
+        state, next_state = self.state_features(seen), self.state_target(next_seen)
+        next_task = self.task_features(next_seen)
+        task = self.current_task_features(seen, state, next_task)
+        discount = self.discounts(batch)
+        with torch.no_grad():
+            statistics = self._updated_statistics(task)
+            centre = statistics["mean"] if self.centred else torch.zeros_like(self.mean)
+            z = self._draw_z(batch, next_task - centre, statistics["moment"] if self.statistics_first else self.moment)
+            next_o = next_state if self.actor_reads_head else next_seen
+            next_action = self.policy.sample(next_o, z, batch["next_action_noise"])
+            bootstrap = discount * self.target["successor"](next_state, next_action, z).mean(0)
+        context = self.successor.task_context(state, z)
+        prediction = self.successor.predict(state, batch["action"], context)
+
+        def value(action: Tensor) -> Tensor:
+            return (self.successor.predict(state.detach(), action, context.detach(), frozen=True) * z).sum(-1)
+
+        step = Step(
+            batch, seen, next_seen, discount, z, next_action, state, next_state, task, next_task, centre, prediction,
+            bootstrap,
+        )  # fmt: skip
+        o = (state if self.actor_reads_head else seen).detach()
+        return weigh(self.terms(step), self.policy.terms(o, z, batch, value), statistics)
+
+    def ortho_term(self, features: Tensor, factor: float = 1.0) -> dict[str, Term]:
+        """λ·R(features)."""
+        return {"ortho": Term(orthonormality(features), factor * self.numbers.ortho_weight)}
+
+    def act(self, observation: Tensor, z: Tensor, noise: Tensor) -> Tensor:
+        seen = self.see(observation)
+        return self.policy.act(self.state_features(seen) if self.actor_reads_head else seen, z, noise)
+
+    def reward_features(self, observation: Tensor) -> Tensor:
+        """The features that rewards are expressed in, for raw observations."""
+        features = self.task_features(self.see(observation))
+        return features - self.mean if self.centred else features
+
+    def _updated_statistics(self, task: Tensor) -> dict[str, Tensor]:
+        return {
+            "moment": self.moment.lerp(task.mT @ task / len(task), _STATISTICS_RATE),
+            "mean": self.mean.lerp(task.mean(0), _STATISTICS_RATE),
+        }
+
+    def _draw_z(self, batch: Batch, features: Tensor, moment: Tensor) -> Tensor:
+        goals = features.index_select(0, batch["z_permutation"])
+        goals = whiten(goals, moment) if self.settings.whiten_goal_z else goals
+        return project(torch.where(batch["z_is_goal"][:, None], goals, batch["z_noise"]))
+
+
+def whiten(features: Tensor, moment: Tensor) -> Tensor:
+    """(C + 10⁻⁶·I)⁻¹ times each row. The `_ex` solver does not wait for the device to report errors."""
+    ridge = _RIDGE * torch.eye(len(moment), device=moment.device)
+    return torch.linalg.solve_ex(moment + ridge, features.mT)[0].mT

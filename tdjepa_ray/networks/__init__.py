@@ -1,0 +1,18 @@
+"""The blocks that agents are built from."""
+
+from tdjepa_ray.networks.blocks import Head, Plain, Successor, TwoStream, project
+from tdjepa_ray.networks.layers import MEMBERS, Affine, Layer, Norm
+from tdjepa_ray.networks.senses import Standardiser
+
+__all__ = [
+    "MEMBERS",
+    "Affine",
+    "Head",
+    "Layer",
+    "Norm",
+    "Plain",
+    "Standardiser",
+    "Successor",
+    "TwoStream",
+    "project",
+]

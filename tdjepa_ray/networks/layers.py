@@ -1,0 +1,77 @@
+"""Layers that are either single, or an ensemble computed as one batched product.
+
+An ensemble maps [B, n] or [E, B, n] to [E, B, m]. With `frozen`, a gradient passes through a layer to its input, and
+none is computed for its weights.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+MEMBERS = 2
+
+
+class Layer(nn.Module):
+    """A module whose weights are drawn apart from its construction, so that loading an agent draws none."""
+
+    # Set to bf16 for mixed precision. Layers that are not `hidden` stay in float32.
+    product_dtype = torch.float32
+    hidden = False
+
+    def initialise(self) -> None:
+        raise NotImplementedError
+
+
+class Affine(Layer):
+    """x·Wᵀ + b. A layer is `hidden` if it neither reads a network's input nor gives its output."""
+
+    def __init__(self, inputs: int, outputs: int, ensemble: bool, hidden: bool = False, bias: bool = True) -> None:
+        super().__init__()
+        members = (MEMBERS,) if ensemble else ()
+        self.ensemble, self.hidden = ensemble, hidden
+        self.weight = nn.Parameter(torch.zeros(*members, outputs, inputs))
+        self.bias = nn.Parameter(torch.zeros(*members, outputs)) if bias else None
+
+    def initialise(self) -> None:
+        fill_orthogonal(self.weight, self.gain)
+
+    @property
+    def gain(self) -> float:
+        return math.sqrt(2) if self.ensemble else 1.0
+
+    def forward(self, x: Tensor, frozen: bool = False, start: Tensor | None = None) -> Tensor:
+        """A layer without a bias adds its product to `start` instead."""
+        if self.bias is not None:
+            start = (self.bias.detach() if frozen else self.bias).unsqueeze(-2)
+        assert start is not None
+        weight = self.weight.detach() if frozen else self.weight
+        x, weight, start = x.to(self.product_dtype), weight.to(self.product_dtype), start.to(self.product_dtype)
+        if self.ensemble:
+            return torch.baddbmm(start, x.expand(MEMBERS, -1, -1), weight.mT)
+        return torch.addmm(start, x, weight.mT)
+
+
+class Norm(nn.Module):
+    """Layer normalisation, in float32."""
+
+    def __init__(self, size: int, ensemble: bool) -> None:
+        super().__init__()
+        members = (MEMBERS,) if ensemble else ()
+        self.ensemble = ensemble
+        self.scale = nn.Parameter(torch.ones(*members, size))
+        self.shift = nn.Parameter(torch.zeros(*members, size))
+
+    def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
+        scale, shift = (self.scale.detach(), self.shift.detach()) if frozen else (self.scale, self.shift)
+        if self.ensemble:
+            return torch.addcmul(shift[:, None], functional.layer_norm(x.float(), x.shape[-1:]), scale[:, None])
+        return functional.layer_norm(x.float(), x.shape[-1:], scale, shift)
+
+
+@torch.no_grad()
+def fill_orthogonal(weight: Tensor, gain: float) -> None:
+    """Draw each matrix of `weight` [..., out, in] separately."""
+    for matrix in weight.view(-1, *weight.shape[-2:]):
+        nn.init.orthogonal_(matrix, gain)  # type: ignore[arg-type]

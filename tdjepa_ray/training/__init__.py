@@ -1,0 +1,1 @@
+"""The replay buffer, the update step and the learner, on one device and without Ray."""

@@ -1,0 +1,94 @@
+"""The same update in bf16, compiled and replayed as a CUDA graph, once it has proved equal to the eager step."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tdjepa_ray.errors import TdjepaError
+from tdjepa_ray.training.update import Update
+
+_WARM_UP_STEPS = 3
+# bf16 keeps 8 bits, and a ReLU that it flips changes a gradient by more than that. A wrong graph is off by far more.
+_LOSS_TOLERANCE = 0.05
+_GRADIENT_TOLERANCE = 0.25
+
+
+class Evidence(NamedTuple):
+    """What one update computed."""
+
+    metrics: dict[str, float]
+    gradients: dict[str, Tensor]  # flat, by network
+    steps: dict[str, Tensor]  # how far each network's weights moved
+
+
+def accelerate(update: Update, bf16: bool, compiled: bool, backend: str = "inductor") -> Callable[[], None]:
+    """A faster way to call `update`. Its state is left as it was found."""
+    if not (bf16 or compiled):
+        return update
+    start = update.state()
+    expected = _observe(update, update, start)
+    if bf16:
+        update.agent.use_products_in(torch.bfloat16)
+    step: Callable[[], None] = update
+    if compiled:
+        update.losses = torch.compile(update.agent.losses, fullgraph=True, dynamic=False, backend=backend)
+        if update.generator.device.type == "cuda":
+            step = _capture(update)
+    found = _observe(update, step, start)
+    update.restore(start)
+    if difference := _first_difference(expected, found):
+        raise TdjepaError(
+            f"The accelerated update differs from the eager one on the same batch: {difference}. Nothing was trained. "
+            "Run with --set precision=float32 --set compile=false, and please report this."
+        )
+    return step
+
+
+def _capture(update: Update) -> Callable[[], None]:
+    # Compilation and the libraries' lazy set-up cannot be captured, and must happen off the default stream.
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(_WARM_UP_STEPS):
+            update()
+    torch.cuda.current_stream().wait_stream(stream)
+    update.optimiser.zero_grad(set_to_none=True)
+    graph = torch.cuda.CUDAGraph()
+    graph.register_generator_state(update.generator)
+    # Ray's own threads may call CUDA meanwhile.
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        update()
+    return graph.replay
+
+
+def _observe(update: Update, step: Callable[[], None], start: dict[str, Tensor]) -> Evidence:
+    update.restore(start)
+    update.metric_sums.zero_()
+    step()
+    gradients: dict[str, list[Tensor]] = {}
+    moves: dict[str, list[Tensor]] = {}
+    for name, weight in update.parameters.items():
+        network = name.partition(".")[0]
+        gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad
+        gradients.setdefault(network, []).append(gradient.cpu().flatten())
+        moves.setdefault(network, []).append((weight.detach().cpu() - start[name]).flatten())
+    return Evidence(
+        dict(zip(update.metric_names, update.metric_sums.tolist(), strict=True)),
+        {network: torch.cat(parts) for network, parts in gradients.items()},
+        {network: torch.cat(parts).norm() for network, parts in moves.items()},
+    )
+
+
+def _first_difference(expected: Evidence, found: Evidence) -> str | None:
+    for name, value in expected.metrics.items():
+        # Means of signed terms can lie near zero, so the tolerance has a floor.
+        if not abs(found.metrics[name] - value) <= _LOSS_TOLERANCE * max(abs(value), 1.0):
+            return f"{name} is {found.metrics[name]:.6g} instead of {value:.6g}"
+    for what, wanted, got in (("gradient", expected.gradients, found.gradients), ("step", expected.steps, found.steps)):
+        for network, tensor in wanted.items():
+            error = float((got[network] - tensor).norm() / tensor.norm().clamp_min(1e-12))
+            if not error <= _GRADIENT_TOLERANCE:
+                return f"the {what} of {network} is off by {error:.0%}"
+    return None

@@ -1,0 +1,75 @@
+"""The update step that every method shares."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from tdjepa_ray.methods.agent import Agent, Batch, Losses, Source
+
+
+class Update:
+    """Draw, loss, one backward pass, one joint Adam step, targets. Nothing here waits for the device.
+
+    All state lives in tensors that are only ever changed in place, so that a CUDA graph of a call stays valid.
+    """
+
+    def __init__(self, agent: Agent, source: Source, generator: torch.Generator) -> None:
+        self.agent, self.source, self.generator = agent, source, generator
+        self.losses: Callable[[Batch], Losses] = agent.losses
+        device = generator.device
+        self.parameters = {name: weight for name, weight in agent.named_parameters() if weight.requires_grad}
+        pairs = list(agent.target_pairs())
+        self._targets, self._onlines = [pair[0] for pair in pairs], [pair[1].detach() for pair in pairs]
+
+        by_rate: dict[float, list[Tensor]] = {}
+        for name, weight in self.parameters.items():
+            by_rate.setdefault(agent.rates[name.partition(".")[0]], []).append(weight)
+        groups = [{"params": weights, "lr": torch.tensor(rate, device=device)} for rate, weights in by_rate.items()]
+        self.optimiser = torch.optim.Adam(groups, fused=True, capturable=device.type == "cuda")
+        for weight in self.parameters.values():
+            moments = {"exp_avg": torch.zeros_like(weight), "exp_avg_sq": torch.zeros_like(weight)}
+            self.optimiser.state[weight] = {"step": torch.zeros((), device=device), **moments}
+
+        drawn_from = generator.get_state()
+        with torch.no_grad():
+            self.metric_names = list(agent.losses(self.draw()).metrics)
+        generator.set_state(drawn_from)
+        self.metric_sums = torch.zeros(len(self.metric_names), dtype=torch.float64, device=device)
+
+    def draw(self) -> Batch:
+        return self.agent.draw(self.source, self.source.rows(self.agent.settings.batch_size))
+
+    def __call__(self) -> None:
+        self.optimiser.zero_grad(set_to_none=True)
+        losses = self.losses(self.draw())
+        losses.total.backward()
+        self.optimiser.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(self._targets, self._onlines, self.agent.settings.target_rate)
+            for name, value in losses.statistics.items():
+                self.agent.get_buffer(name).copy_(value)
+            self.metric_sums += torch.stack(list(losses.metrics.values()))
+
+    def state(self) -> dict[str, Tensor]:
+        """A copy, on the host, of all that the next update depends on."""
+        copies = {name: value.to("cpu", copy=True) for name, value in self._tensors().items()}
+        return copies | {self._generator_key: self.generator.get_state()}
+
+    def restore(self, state: Mapping[str, Tensor]) -> bool:
+        """Go back to `state`. False if it was saved on another kind of device, whose random stream cannot go on."""
+        for name, value in self._tensors().items():
+            value.copy_(state[name])
+        if self._generator_key in state:
+            self.generator.set_state(state[self._generator_key])
+        return self._generator_key in state
+
+    @property
+    def _generator_key(self) -> str:
+        return f"generator.{self.generator.device.type}"
+
+    def _tensors(self) -> dict[str, Tensor]:
+        tensors = self.agent.state_dict() | {"metric_sums": self.metric_sums}
+        for name, weight in self.parameters.items():
+            tensors |= {f"optimiser.{name}.{key}": value for key, value in self.optimiser.state[weight].items()}
+        return tensors

@@ -1,0 +1,16 @@
+"""The versions that datasets and runs record."""
+
+from importlib import metadata
+
+_PACKAGES = ("tdjepa-ray", "torch", "ray", "mujoco", "dm_control", "ogbench", "gymnasium", "numpy", "pyarrow")
+
+
+def installed_versions() -> dict[str, str]:
+    """Each package's version, without importing it. One that is not installed is left out."""
+    return {name: found.version for name in _PACKAGES for found in list(metadata.distributions(name=name))[:1]}
+
+
+def check_format_version(found: int, newest: int) -> int:
+    if found > newest:
+        raise ValueError(f"is {found}, and this release reads up to {newest}. Upgrade tdjepa-ray")
+    return found

@@ -1,7 +1,6 @@
 """Checks on what callers hand to a domain."""
 
 from collections.abc import Sequence
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,7 +38,7 @@ def checked_seeds(seeds: Sequence[int]) -> list[int]:
     if len(seeds) == 0:
         raise UserError("A simulator needs at least one seed.")
     for seed in seeds:
-        if not isinstance(seed, Integral) or seed < 0:
+        if not isinstance(seed, int | np.integer) or seed < 0:
             raise UserError(f"A seed must be a whole number of 0 or more, not {seed!r}.")
     return [int(seed) for seed in seeds]
 

@@ -11,19 +11,23 @@ from tdjepa_ray.domains.dmc import rewards
 from tdjepa_ray.domains.dmc.rewards import Rewards
 from tdjepa_ray.domains.engine import Stage, mujoco
 
-# Gives a field of MjData for a whole batch, as a new [n, size] array.
+# Gives a field of MjData for a whole batch, as a read-only [n, size] array.
 Reader = Callable[[str], np.ndarray]
 
 PHYSICS_FIELDS = ("qpos", "qvel", "act")
 _PHYSICS_STATE = (
     int(mujoco.mjtState.mjSTATE_QPOS) | int(mujoco.mjtState.mjSTATE_QVEL) | int(mujoco.mjtState.mjSTATE_ACT)
 )
+_DISABLE = mujoco.mjtDisableBit
 _TORSO = 1
 _X, _Y, _Z = range(3)
 
 
 def field_view(data: mujoco.MjData, field: str) -> np.ndarray:
     """A flat, live view. Of a subtree field it is the torso's row, which stands for the whole body."""
+    if field == "warning":  # an array of pairs of integers, of which every other entry is a count
+        counts = data.warning.number
+        return np.lib.stride_tricks.as_strided(counts, (2 * len(counts) - 1,), (counts.itemsize,))
     array = getattr(data, field)
     return array[_TORSO] if field.startswith("subtree_") else array.reshape(-1)
 
@@ -45,6 +49,7 @@ class Body(ABC):
 
     model_file: str
     viewpoint: str
+    observes_derived: bool = False  # whether the observation reads more than the state itself
     derived_fields: tuple[str, ...] = ()  # what the rewards read, besides qpos and qvel
     passes: tuple[Callable[[mujoco.MjModel, mujoco.MjData], None], ...] = ()  # the least that computes those
 
@@ -75,6 +80,8 @@ class Body(ABC):
         """The model without its sky, which takes most of the memory and of the time to compile."""
         spec = self._spec()
         spec.delete(spec.texture("skybox"))
+        # These two pay off in large scenes. For a single small body they cost time and change no result.
+        spec.option.disableflags |= int(_DISABLE.mjDSBL_ISLAND) | int(_DISABLE.mjDSBL_MIDPHASE)
         return spec.compile()
 
     def measure(self, physics: np.ndarray) -> Reader:
@@ -117,6 +124,7 @@ _VELOCITY_PASSES = (*_POSITION_PASSES, mujoco.mj_comVel, mujoco.mj_subtreeVel)
 class Walker(Body):
     model_file = "walker.xml"
     viewpoint = "side"
+    observes_derived = True
     derived_fields = ("subtree_linvel", "subtree_angmom")
     passes = _VELOCITY_PASSES
 
@@ -166,6 +174,7 @@ class Cheetah(Body):
 class Quadruped(Body):
     model_file = "quadruped.xml"
     viewpoint = "y"
+    observes_derived = True
     derived_fields = ("subtree_com",)
     passes = _POSITION_PASSES
 
@@ -218,7 +227,7 @@ class Pointmass(Body):
 
     def adapt(self, spec: mujoco.MjSpec) -> None:
         """A cross of walls makes four rooms, which connect along the border."""
-        spec.option.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
+        spec.option.disableflags &= ~int(_DISABLE.mjDSBL_CONTACT)
         spec.delete(spec.geom("target"))
         for size in ((0.18, 0.02, 0.02), (0.02, 0.18, 0.02)):
             spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, pos=(0, 0, 0.02), size=size, material="site")

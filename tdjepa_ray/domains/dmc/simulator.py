@@ -21,12 +21,17 @@ class DmcSimulator(Simulator):
         self._domain, self._body = domain, body
         self._model = copy.copy(body.model)  # its own, because a reset changes an option for a moment
         self._physics_steps = round(domain.seconds_per_action / self._model.opt.timestep)
+        self._advance = advance
+        if not body.observes_derived and (tasks is None or not body.derived_fields):
+            # Only the state will be read. One call then reaches it, and the sensors can rest.
+            self._advance = mujoco.mj_step
+            self._model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
         low, high = self._model.actuator_ctrlrange.T
         self._control_centre, self._control_reach = (high + low) / 2, (high - low) / 2
 
         self._episodes = [mujoco.MjData(self._model) for _ in seeds]
         # Asking MjData for a field costs a good part of a physics step, so each view is made once.
-        self._views: dict[str, list[np.ndarray]] = {"warnings": [data.warning.number for data in self._episodes]}
+        self._views: dict[str, list[memoryview]] = {}
         for data, seed in zip(self._episodes, seeds, strict=True):
             self._refresh(data)
             body.start(self._model, data, legacy_generator(seed))
@@ -52,12 +57,13 @@ class DmcSimulator(Simulator):
     def step(self, action: np.ndarray) -> Outcome:
         count = len(self._episodes)
         action = checked_action(self._domain, action, count)
-        controls = self._control_centre + self._control_reach * action
-        model, steps = self._model, self._physics_steps
-        for data, view, control in zip(self._episodes, self._views_of("ctrl"), controls, strict=True):
-            view[:] = control
-            advance(model, data, steps)
-        raise_if_diverged(self._domain.name, self._read("warnings"))
+        controls = (self._control_centre + self._control_reach * action).tobytes()
+        width = len(controls) // count
+        model, steps, step = self._model, self._physics_steps, self._advance
+        for row, (data, control) in enumerate(zip(self._episodes, self._views_of("ctrl"), strict=True)):
+            control[:] = controls[row * width : (row + 1) * width]
+            step(model, data, steps)
+        raise_if_diverged(self._domain.name, self._read("warning", np.intc)[:, ::2])
 
         done = np.zeros(count, dtype=bool)
         if self._scored is None:
@@ -77,10 +83,11 @@ class DmcSimulator(Simulator):
         mujoco.mj_forward(self._model, data)
         options.disableflags = flags
 
-    def _views_of(self, field: str) -> list[np.ndarray]:
+    def _views_of(self, field: str) -> list[memoryview]:
         if field not in self._views:
-            self._views[field] = [field_view(data, field) for data in self._episodes]
+            self._views[field] = [field_view(data, field).data.cast("B") for data in self._episodes]
         return self._views[field]
 
-    def _read(self, field: str) -> np.ndarray:
-        return np.concatenate(self._views_of(field)).reshape(len(self._episodes), -1)
+    def _read(self, field: str, dtype: type = np.float64) -> np.ndarray:
+        # Joining bytes is several times faster than concatenating this many small arrays.
+        return np.frombuffer(b"".join(self._views_of(field)), dtype).reshape(len(self._episodes), -1)

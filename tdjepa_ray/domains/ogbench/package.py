@@ -1,5 +1,8 @@
 """Environments of the `ogbench` package, made cheap, repeatable and free of leaks."""
 
+import ctypes
+import gc
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -41,6 +44,14 @@ def _global_generator_seeded(seed: int) -> Iterator[None]:
         np.random.set_state(before)
 
 
+def _return_freed_memory() -> None:
+    """Compiling an arm's meshes leaves hundreds of megabytes with MuJoCo's asset cache and with glibc."""
+    mujoco.mj_clearCache(mujoco.mj_getCache())
+    gc.collect()
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
+
+
 def _build(name: str, **options: Any) -> Any:
     """A bare environment with the single-task settings, except that each reset names the task."""
     with graphics_deferred(), _maze_file_removed(), _global_generator_seeded(0), warnings.catch_warnings():
@@ -50,22 +61,24 @@ def _build(name: str, **options: Any) -> Any:
         )
         env: Any = wrapped.unwrapped
         env.reset(seed=0)  # an arm's model is compiled at its first reset
+    _return_freed_memory()
     return env
 
 
 @lru_cache(maxsize=1)
-def _template(name: str) -> Any:
+def _template(domain: OgbenchDomain) -> Any:
     """An arm's model, with its meshes, is large and slow to compile. All episodes of a process share one."""
-    env = _build(name)
+    env = _build(domain.name)
+    action_space = gymnasium.spaces.Box(-1.0, 1.0, (domain.action_size,), np.float32)
     # A reset takes a few random actions, which leave traces in the first observation and in the solver. The arm draws
     # them from a property that makes a new, unseeded space each time: replace it by a space that can be seeded.
-    env.__class__ = type(type(env).__name__, (type(env),), {"action_space": env.action_space})
+    env.__class__ = type(type(env).__name__, (type(env),), {"action_space": action_space})
     return env
 
 
-def start_episode(name: str, seed: int, task_number: int | None) -> tuple[Any, np.ndarray]:
+def start_episode(domain: OgbenchDomain, seed: int, task_number: int | None) -> tuple[Any, np.ndarray]:
     """An environment that has its own state but shares its model, and its first observation."""
-    template = _template(name)
+    template = _template(domain)
     env = object.__new__(type(template))
     for attribute, value in vars(template).items():
         if isinstance(value, mujoco.MjData):

@@ -14,8 +14,8 @@ from tdjepa_ray.domains.ogbench.package import physics_of, start_episode
 
 
 class _Episode:
-    def __init__(self, name: str, seed: int, task_index: int | None) -> None:
-        self.env, self.observation = start_episode(name, seed, None if task_index is None else task_index + 1)
+    def __init__(self, domain: OgbenchDomain, seed: int, task_index: int | None) -> None:
+        self.env, self.observation = start_episode(domain, seed, None if task_index is None else task_index + 1)
         # The scene locks its drawer and window through the damping, which lies in the model that episodes share.
         self._damping = self.env.model.dof_damping.copy()
 
@@ -36,7 +36,7 @@ class OgbenchSimulator(Simulator):
         self._domain = domain
         self._scored = indices is not None
         self._episodes = [
-            _Episode(domain.name, seed, None if indices is None else indices[row]) for row, seed in enumerate(seeds)
+            _Episode(domain, seed, None if indices is None else indices[row]) for row, seed in enumerate(seeds)
         ]
         self._done = np.zeros(len(seeds), dtype=bool)
 

@@ -4,6 +4,7 @@ That rules out three faults: a driver that crashes takes nobody with it, Triton 
 crashes), and one EGL context cannot spoil the frames of another.
 """
 
+import math
 import os
 import subprocess
 import sys
@@ -12,7 +13,6 @@ import threading
 import weakref
 from contextlib import closing, suppress
 from functools import cache
-from numbers import Integral
 from typing import IO
 
 import numpy as np
@@ -69,19 +69,18 @@ class _DrawingProcess:
     def draw(self, physics: np.ndarray) -> np.ndarray:
         states, frames = self._process.stdin, self._process.stdout
         assert states is not None and frames is not None
-        frame = np.empty(self._shape, dtype=np.uint8)
         watchdog = threading.Timer(_PATIENCE_SECONDS, self._process.kill)
         watchdog.start()
         try:
             with suppress(BrokenPipeError):
                 states.write(physics.tobytes())
                 states.flush()
-            pixels = frames.read(frame.size)
-            if len(pixels) < frame.size:
+            pixels = frames.read(math.prod(self._shape))
+            if len(pixels) < math.prod(self._shape):
                 raise _DrawingFailed(self._last_words())
         finally:
             watchdog.cancel()
-        frame.flat = np.frombuffer(pixels, dtype=np.uint8)
+        frame = np.frombuffer(pixels, dtype=np.uint8).reshape(self._shape).copy()
         if not frame.any():
             raise _DrawingFailed("the frame came out black")
         return frame
@@ -128,7 +127,7 @@ class ProcessCamera(Camera):
     """Draws a built-in domain for clips, without shadows or reflections."""
 
     def __init__(self, domain: Domain, size: int) -> None:
-        if not isinstance(size, Integral) or not 1 <= size <= 4096:
+        if not isinstance(size, int | np.integer) or not 1 <= size <= 4096:
             raise UserError(f"The size of a frame must be a whole number of pixels from 1 to 4096, not {size!r}.")
         self._domain = domain
         self._backend = backend()

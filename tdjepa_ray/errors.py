@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from numbers import Integral
 
 
 class TdjepaError(Exception):
@@ -22,3 +23,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     nearest = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return UserError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def check_count(option: str, value: object, least: int, most: int | None = None) -> int:
+    """`value` as a whole number within the limits."""
+    if not isinstance(value, Integral) or int(value) < least or (most is not None and int(value) > most):
+        limits = f"{least} or more" if most is None else f"from {least} to {most:,}"
+        raise UserError(f"{option} {value} is not valid: it must be a whole number, {limits}.")
+    return int(value)

@@ -111,6 +111,12 @@ class Location:
             with self._explaining("delete"):
                 self.filesystem.delete_file(self.path)
 
+    def remove_if_empty(self) -> None:
+        """Delete this folder, if it holds nothing but what our own interrupted writes left."""
+        if self.is_folder() and all(child.name.endswith(_PARTIAL) for child in self.children()):
+            with self._explaining("delete"):
+                self.filesystem.delete_dir(self.path)
+
     @contextmanager
     def claim(self, markers: tuple[str, ...], kind: str) -> Iterator[None]:
         """Be this folder's only writer. It must be new, empty, or hold one of our `markers`."""

@@ -61,7 +61,9 @@ class Case:
         return agent
 
     def batch(self):
-        batch = {BATCH_NAMES.get(key, key): value for key, value in (self.group("input.") | self.group("draw.")).items()}
+        batch = {
+            BATCH_NAMES.get(key, key): value for key, value in (self.group("input.") | self.group("draw.")).items()
+        }
         flat = {key: batch[key].flatten() for key in ("terminated", "reward", "z_is_goal") if key in batch}
         return batch | flat | {key: batch[key].reshape(-1, 1) for key in ("flow_time",) if key in batch}
 
@@ -72,8 +74,9 @@ STATISTICS = {"moment": "input.stat_C", "mean": "input.stat_m"}
 def our_names(tensors):
     renamed = {}
     for name, value in tensors.items():
+        value = value.mT if name.endswith(".weight") else value
         if name.endswith("body.0.weight"):
-            p, q = value.chunk(2, dim=-1)
+            p, q = value.chunk(2, dim=-2)
             renamed |= {name.replace("body.0", "join.p"): p, name.replace("body.0", "join.q"): q}
             continue
         name = name.replace("body.0", "join.q")

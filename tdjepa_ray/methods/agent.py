@@ -162,9 +162,7 @@ class Agent(nn.Module):
                 module.product_dtype = dtype
 
 
-def weigh(
-    terms: dict[str, Term], actor_terms: dict[str, Term], statistics: dict[str, Tensor] | None = None
-) -> Losses:
+def weigh(terms: dict[str, Term], actor_terms: dict[str, Term], statistics: dict[str, Tensor] | None = None) -> Losses:
     """The one place where terms are weighted and summed."""
     metrics, total = {}, []
     for group, members in {"loss": terms, "actor_loss": actor_terms}.items():

@@ -12,4 +12,6 @@ class Spr(SequenceAgent, Byol):
 
     def task_terms(self, step: Step) -> dict[str, Term]:
         chain = self.dynamics.unroll(step.task, step.batch["actions"], projected=True)
-        return {"latent": Term(squared_distance(chain, self.sequence_features(step.batch)))} | self.ortho_term(step.task)
+        return {"latent": Term(squared_distance(chain, self.sequence_features(step.batch)))} | self.ortho_term(
+            step.task
+        )

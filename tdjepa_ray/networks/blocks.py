@@ -37,7 +37,7 @@ class Head(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         *inner, last = self.layers
         for k, layer in enumerate(inner):
-            x = self.norm(layer(x)).tanh_() if k == 0 and self.norm is not None else layer(x).relu_()
+            x = self.norm.squash(layer(x)) if k == 0 and self.norm is not None else layer(x).relu_()
         return project(last(x)) if self.projected else last(x)
 
 
@@ -76,7 +76,7 @@ class Embed(nn.Module):
         self.norm = Norm(width, ensemble)
 
     def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
-        return self.layers[1](self.norm(self.layers[0](x, frozen), frozen).tanh_(), frozen).relu_()
+        return self.layers[1](self.norm.squash(self.layers[0](x, frozen), frozen), frozen).relu_()
 
 
 class Join(Layer):
@@ -89,9 +89,9 @@ class Join(Layer):
 
     @torch.no_grad()
     def initialise(self) -> None:
-        whole = torch.cat([self.p.weight, self.q.weight], dim=-1)
+        whole = torch.cat([self.p.weight, self.q.weight], dim=-2)
         fill_orthogonal(whole, self.p.gain)
-        for half, values in zip((self.p, self.q), whole.chunk(2, dim=-1), strict=True):
+        for half, values in zip((self.p, self.q), whole.chunk(2, dim=-2), strict=True):
             half.weight.copy_(values)
 
 

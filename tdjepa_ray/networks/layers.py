@@ -25,13 +25,16 @@ class Layer(nn.Module):
 
 
 class Affine(Layer):
-    """x·Wᵀ + b. A layer is `hidden` if it neither reads a network's input nor gives its output."""
+    """x·W + b. A layer is `hidden` if it neither reads a network's input nor gives its output.
+
+    W is stored as [in, out], the layout in which a batched product returns its gradient.
+    """
 
     def __init__(self, inputs: int, outputs: int, ensemble: bool, hidden: bool = False, bias: bool = True) -> None:
         super().__init__()
         members = (MEMBERS,) if ensemble else ()
         self.ensemble, self.hidden = ensemble, hidden
-        self.weight = nn.Parameter(torch.zeros(*members, outputs, inputs))
+        self.weight = nn.Parameter(torch.zeros(*members, inputs, outputs))
         self.bias = nn.Parameter(torch.zeros(*members, outputs)) if bias else None
 
     def initialise(self) -> None:
@@ -49,8 +52,8 @@ class Affine(Layer):
         weight = self.weight.detach() if frozen else self.weight
         x, weight, start = x.to(self.product_dtype), weight.to(self.product_dtype), start.to(self.product_dtype)
         if self.ensemble:
-            return torch.baddbmm(start, x.expand(MEMBERS, -1, -1), weight.mT)
-        return torch.addmm(start, x, weight.mT)
+            return torch.baddbmm(start, x.expand(MEMBERS, -1, -1), weight)
+        return torch.addmm(start, x, weight)
 
 
 class Norm(nn.Module):
@@ -63,15 +66,23 @@ class Norm(nn.Module):
         self.scale = nn.Parameter(torch.ones(*members, size))
         self.shift = nn.Parameter(torch.zeros(*members, size))
 
-    def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
-        scale, shift = (self.scale.detach(), self.shift.detach()) if frozen else (self.scale, self.shift)
+    def forward(self, x: Tensor, frozen: bool = False, gain: float = 1.0) -> Tensor:
+        scale, shift = gain * self.scale, gain * self.shift
+        if frozen:
+            scale, shift = scale.detach(), shift.detach()
+        x, size = x.float(), x.shape[-1:]
         if self.ensemble:
-            return torch.addcmul(shift[:, None], functional.layer_norm(x.float(), x.shape[-1:]), scale[:, None])
-        return functional.layer_norm(x.float(), x.shape[-1:], scale, shift)
+            members = zip(x.unbind(), scale.unbind(), shift.unbind(), strict=True)
+            return torch.stack([functional.layer_norm(rows, size, *affine) for rows, *affine in members])
+        return functional.layer_norm(x, size, scale, shift)
+
+    def squash(self, x: Tensor, frozen: bool = False) -> Tensor:
+        """tanh(LN(x)), as 2·σ(2·LN(x)) − 1: torch's tanh is several times slower than its sigmoid on a CPU."""
+        return self(x, frozen, gain=2.0).sigmoid_().mul(2).sub_(1)
 
 
 @torch.no_grad()
 def fill_orthogonal(weight: Tensor, gain: float) -> None:
-    """Draw each matrix of `weight` [..., out, in] separately."""
+    """Draw each matrix of `weight` separately."""
     for matrix in weight.view(-1, *weight.shape[-2:]):
         nn.init.orthogonal_(matrix, gain)  # type: ignore[arg-type]

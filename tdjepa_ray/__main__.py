@@ -1,0 +1,3 @@
+from tdjepa_ray.cli import main
+
+main()

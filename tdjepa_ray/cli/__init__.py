@@ -1,0 +1,16 @@
+"""The `tdjepa` command: arguments in, tables and progress out. The logic lies in `tdjepa_ray.api`."""
+
+import sys
+
+from tdjepa_ray.cli.commands import app
+from tdjepa_ray.cli.display import showing_progress
+from tdjepa_ray.errors import TdjepaError
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        with showing_progress():
+            app(arguments, prog_name="tdjepa")
+    except TdjepaError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -1,0 +1,83 @@
+"""Results, on standard output."""
+
+import json
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tdjepa_ray.api.doctor import Finding
+    from tdjepa_ray.api.train import TrainResult
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(value))
+
+
+def show_training(result: "TrainResult") -> None:
+    if result.evaluation:
+        label = "self-collected data" if result.self_collected else "data"
+        _show_scores(result.evaluation, result.score_name, {label: result.data_scores})
+    _show_facts({"Run": f"{result.run} (step {result.step:,})", "Curve": result.curve, "Clip": result.clip})
+
+
+def show_evaluation(line: Mapping[str, Any]) -> None:
+    _show_scores(line, line["score_name"], {})
+    _show_facts({"Video": line.get("video")})
+
+
+def show_dataset(info: Mapping[str, Any]) -> None:
+    source, length = info["source"], info["episode_length"]
+    details = ", ".join(f"{key} {value}" for key, value in source["details"].items())
+    columns = [f"{name} {column['dtype']}{column['shape'] or ''}" for name, column in info["columns"].items()]
+    steps = f"{length['min']:,}" if length["min"] == length["max"] else f"{length['min']:,} to {length['max']:,}"
+    _show_facts(
+        {
+            "Dataset": info["path"],
+            "Domain": info["domain"] or "none",
+            "Source": f"{'self-collected' if source['self_collected'] else source['kind'] + ' format'} ({details})",
+            "Episodes": f"{info['episodes']:,}, of {steps} transitions",
+            "Transitions": f"{info['transitions']:,}",
+            "Columns": ", ".join(columns),
+            "Size": f"{info['bytes'] / 1e6:,.1f} MB in {info['files']:,} Parquet file{'s' * (info['files'] > 1)}",
+            "Content hash": info["content_hash"],
+        }
+    )
+
+
+def show_findings(findings: Iterable["Finding"]) -> None:
+    for each in findings:
+        print(f"{each.subject:<11}{each.status:<9}{each.detail}")
+        if each.remedy:
+            print(f"{'':<20}{each.remedy}")
+
+
+def _show_scores(line: Mapping[str, Any], score_name: str, beside: Mapping[str, Mapping[str, float]]) -> None:
+    form = ".1%" if score_name == "success" else ".0f"
+    columns = {f"zero-shot {score_name}": line["tasks"], **beside}
+    rows = [[task, *(format(scores[task], form) for scores in columns.values())] for task in line["tasks"]]
+    means = ["mean", *(format(statistics.mean(scores.values()), form) for scores in columns.values())]
+    episodes = len(next(iter(line["episodes"].values())))
+    print(f"\nStep {line['step']:,}, mean of {episodes} episode{'s' * (episodes > 1)} per task")
+    _show_table(["task", *columns], rows, means)
+
+
+def _show_table(header: Sequence[str], rows: Iterable[Sequence[str]], footer: Sequence[str]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = [
+        Column(*texts, justify="right" if k else "left") for k, texts in enumerate(zip(header, footer, strict=True))
+    ]
+    table = Table(*columns, box=box.SIMPLE, show_footer=True)
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, highlight=False).print(table)
+
+
+def _show_facts(facts: Mapping[str, str | None]) -> None:
+    width = max(map(len, facts)) + 2
+    for name, value in facts.items():
+        if value:
+            print(f"{name:<{width}}{value}")

@@ -1,0 +1,1 @@
+"""The Parquet dataset format, and importers as functions that each make some shards."""

@@ -1,0 +1,110 @@
+"""`_manifest.json`: what a dataset holds and where it came from."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any, Literal
+
+import numpy as np
+import pydantic
+
+from tdjepa_ray.versions import check_format_version
+
+FORMAT_VERSION = 1
+
+
+class Frozen(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True)
+
+
+class Statistics(Frozen):
+    """For each entry of a vector column."""
+
+    count: int
+    mean: list[float]
+    deviation: list[float]
+    low: list[float]
+    high: list[float]
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Statistics":
+        mean = values.mean(0, dtype=np.float64)
+        deviation = np.sqrt(np.square(values - mean).mean(0))
+        low, high = values.min(0).tolist(), values.max(0).tolist()
+        return cls(count=len(values), mean=mean.tolist(), deviation=deviation.tolist(), low=low, high=high)
+
+    @classmethod
+    def merged(cls, parts: Sequence["Statistics"]) -> "Statistics":
+        counts = [part.count for part in parts]
+        means, deviations = np.array([part.mean for part in parts]), np.array([part.deviation for part in parts])
+        mean = np.average(means, axis=0, weights=counts)
+        variance = np.average(deviations**2 + (means - mean) ** 2, axis=0, weights=counts)
+        return cls(
+            count=sum(counts),
+            mean=mean.tolist(),
+            deviation=np.sqrt(variance).tolist(),
+            low=np.min([part.low for part in parts], axis=0).tolist(),
+            high=np.max([part.high for part in parts], axis=0).tolist(),
+        )
+
+
+class Column(Frozen):
+    dtype: str
+    shape: tuple[int, ...]  # of one row
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape) or ''}"
+
+
+class Shard(Frozen):
+    file: str = pydantic.Field(pattern=r"^[\w-]+\.parquet$")
+    rows: int = pydantic.Field(ge=1)
+    digest: str
+
+
+class Origin(Frozen):
+    """What was asked for. Two commands with the same origin make the same dataset."""
+
+    kind: str  # "collected", or the format that was imported
+    self_collected: bool
+    domain: str | None
+    details: dict[str, Any]
+    original_names: dict[str, str] = {}
+
+
+class Manifest(Frozen):
+    format: Literal["tdjepa-dataset"] = "tdjepa-dataset"
+    version: int = FORMAT_VERSION
+    content_hash: str
+    episodes: int
+    transitions: int
+    source: Origin
+    versions: dict[str, str]
+    columns: dict[str, Column]
+    action_low: list[float]
+    action_high: list[float]
+    statistics: dict[str, Statistics]
+    episode_lengths: list[tuple[int, int]]  # in order: transitions, and how many episodes in a row have that many
+    shards: list[Shard] = pydantic.Field(min_length=1)
+
+    @pydantic.field_validator("version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        return check_format_version(version, FORMAT_VERSION)
+
+    @pydantic.model_validator(mode="after")
+    def _adds_up(self) -> "Manifest":
+        rows = sum((length + 1) * repeats for length, repeats in self.episode_lengths)
+        if not rows == self.transitions + self.episodes == sum(shard.rows for shard in self.shards):
+            raise ValueError("its counts of rows, episodes and transitions disagree")
+        if sum_digests(shard.digest for shard in self.shards) != self.content_hash:
+            raise ValueError("its content_hash is not that of its shards")
+        return self
+
+
+def run_lengths(values: Iterable[int]) -> list[tuple[int, int]]:
+    return [(value, sum(1 for _ in run)) for value, run in groupby(values)]
+
+
+def sum_digests(digests: Iterable[str]) -> str:
+    """Digests are added, so that the total does not depend on how they are grouped into files."""
+    return f"{sum(int(digest, 16) for digest in digests) % 2**256:064x}"

@@ -1,0 +1,170 @@
+"""Writing a dataset shard by shard, so that the same command continues after an interruption."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tdjepa_ray.datasets.dataset import MANIFEST, PLAN, Dataset
+from tdjepa_ray.datasets.manifest import Column, Frozen, Manifest, Origin, Shard, Statistics, run_lengths, sum_digests
+from tdjepa_ray.datasets.rows import Rows, check_columns, describe, digest, to_parquet
+from tdjepa_ray.errors import UserError
+from tdjepa_ray.storage import Location
+from tdjepa_ray.versions import installed_versions
+
+_SUMMARY_KEY = "tdjepa.summary"
+SHARD_BYTES = 32 * 2**20  # what importers aim at, before compression
+
+
+@dataclass(frozen=True)
+class Job:
+    """Work for one task: `produce` yields the checked rows of each of `shards` in turn."""
+
+    shards: range
+    produce: Callable[[], Iterable[Rows]]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    origin: Origin
+    episodes: int
+    jobs: Sequence[Job]
+
+
+class Summary(Frozen):
+    """What the manifest needs of a shard. It lies in the shard's footer, so a resume reads no rows."""
+
+    digest: str
+    columns: dict[str, Column]
+    statistics: dict[str, Statistics]
+    first_episode: int
+    sizes: list[tuple[int, int]]  # run-length coded rows of each episode in this shard
+
+    def rows_by_episode(self) -> dict[int, int]:
+        return dict(enumerate(np.repeat(*np.array(self.sizes).T).tolist(), start=self.first_episode))
+
+
+def encode_shard(rows: Rows) -> bytes:
+    episode = rows["episode"]
+    acted = episode[:-1] == episode[1:]  # an episode's last action is unused
+    summary = Summary(
+        digest=digest(rows),
+        columns=describe(rows),
+        statistics={
+            "observation": Statistics.of(rows["observation"]),
+            "action": Statistics.of(rows["action"][:-1][acted]),
+        },
+        first_episode=episode[0],
+        sizes=run_lengths(np.bincount(episode - episode[0]).tolist()),
+    )
+    return to_parquet(rows, {_SUMMARY_KEY: summary.model_dump_json()})
+
+
+class DatasetWriter:
+    def __init__(self, folder: Location, recipe: Recipe) -> None:
+        self.folder, self.recipe = folder, recipe
+        self.finished = (folder / MANIFEST).exists()
+        self.summaries: dict[int, Summary] = {}
+        self._shards = [index for job in recipe.jobs for index in job.shards]
+        if self.finished:
+            self._check_origin(Dataset.open(folder.path).manifest.source, "a dataset")
+        elif (folder / PLAN).exists():
+            self._check_origin((folder / PLAN).read_model(Origin), "an unfinished dataset")
+            for index in self._shards:
+                if self._file(index).exists():
+                    with self._file(index).open() as stream:
+                        self.summaries[index] = _summary(stream)
+        else:
+            (folder / PLAN).write_model(recipe.origin)
+
+    @classmethod
+    @contextmanager
+    def open(cls, folder: Location, recipe: Recipe) -> Iterator["DatasetWriter"]:
+        with folder.claim((MANIFEST, PLAN), "dataset"):
+            writer = cls(folder, recipe)
+            try:
+                yield writer
+            except UserError:
+                # The input has to change, and mended input must not meet shards of the old one.
+                writer._abandon()
+                raise
+
+    def remaining_jobs(self) -> list[Job]:
+        return [] if self.finished else [job for job in self.recipe.jobs if set(job.shards) - set(self.summaries)]
+
+    @property
+    def episodes_written(self) -> int:
+        return sum(repeats for summary in self.summaries.values() for _, repeats in summary.sizes)
+
+    def add(self, index: int, content: bytes) -> None:
+        self.summaries[index] = _summary(pa.BufferReader(content))
+        self._file(index).write(content)
+
+    def finish(self) -> Dataset:
+        if not self.finished:
+            (self.folder / MANIFEST).write_model(self._manifest())
+        (self.folder / PLAN).remove()
+        return Dataset.open(self.folder.path)
+
+    def _manifest(self) -> Manifest:
+        summaries = [self.summaries[index] for index in self._shards]
+        sizes: Counter[int] = Counter()
+        shards = []
+        for index, summary in zip(self._shards, summaries, strict=True):
+            check_columns(summary.columns, summaries[0].columns, f"episode {summary.first_episode}", "episode 0")
+            sizes.update(rows := summary.rows_by_episode())
+            shards.append(Shard(file=self._file(index).name, rows=sum(rows.values()), digest=summary.digest))
+        statistics = {
+            name: Statistics.merged([summary.statistics[name] for summary in summaries])
+            for name in summaries[0].statistics
+        }
+        low, high = _action_bounds(statistics["action"], self.recipe.origin.domain)
+        return Manifest(
+            content_hash=sum_digests(shard.digest for shard in shards),
+            episodes=len(sizes),
+            transitions=sizes.total() - len(sizes),
+            source=self.recipe.origin,
+            versions=installed_versions(),
+            columns=summaries[0].columns,
+            action_low=low,
+            action_high=high,
+            statistics=statistics,
+            episode_lengths=run_lengths(size - 1 for size in sizes.values()),
+            shards=shards,
+        )
+
+    def _file(self, index: int) -> Location:
+        return self.folder / f"part-{index:06d}.parquet"
+
+    def _check_origin(self, stored: Origin, what: str) -> None:
+        old, new = (origin.model_dump(exclude={"details"}) | origin.details for origin in (stored, self.recipe.origin))
+        for key in new:
+            if old.get(key) != new[key]:
+                raise UserError(
+                    f"{self.folder} already holds {what} with {key}={old.get(key)}, not {new[key]}. "
+                    "Name another folder with --out."
+                )
+
+    def _abandon(self) -> None:
+        if not self.finished:
+            for index in self._shards:
+                self._file(index).remove()
+            (self.folder / PLAN).remove()
+
+
+def _summary(stream: pa.NativeFile) -> Summary:
+    return Summary.model_validate_json(pq.read_schema(stream).metadata[_SUMMARY_KEY.encode()])
+
+
+def _action_bounds(actions: Statistics, domain: str | None) -> tuple[list[float], list[float]]:
+    """[-1, 1] for a known domain. Otherwise the range that the data shows, which a policy then never leaves."""
+    if domain is None:
+        return actions.low, actions.high
+    largest = max(*actions.high, *(-value for value in actions.low))
+    if largest > 1.001:
+        raise UserError(f"The actions reach ±{largest:.4g}, but those of {domain} lie in [-1, 1]. Check the domain.")
+    return [-1.0] * len(actions.low), [1.0] * len(actions.high)

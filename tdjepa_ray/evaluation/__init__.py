@@ -1,0 +1,1 @@
+"""Rolling out policies, for scores and for videos."""

@@ -1,0 +1,20 @@
+"""Setting up a process that does nothing but run networks."""
+
+import ctypes
+import platform
+
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def dedicate_process(threads: int) -> None:
+    """These settings are global, so only our own actors use them."""
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # Adam's moments decay into that range, where arithmetic is very slow
+    torch.backends.cuda.matmul.allow_tf32 = True
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise each update returns its large tensors to the system, and faults them in again page by page.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 2**30)

@@ -1,0 +1,1 @@
+"""A trained agent: inferring a task's z, and acting."""

@@ -1,0 +1,70 @@
+"""A run folder, for reading."""
+
+from dataclasses import dataclass
+
+from tdjepa_ray.datasets.rows import Rows, read_parquet
+from tdjepa_ray.errors import UserError
+from tdjepa_ray.runs.checkpoints import WEIGHTS, Checkpoints, CorruptCheckpoint
+from tdjepa_ray.runs.config import RunConfig
+from tdjepa_ray.runs.logs import Log
+from tdjepa_ray.storage import Location, Where
+
+CONFIG = "config.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Location
+    config: RunConfig
+
+    @classmethod
+    def open(cls, where: Where) -> "Run":
+        folder = Location.of(where)
+        if not (folder / CONFIG).exists():
+            cause = f"it has no {CONFIG}" if folder.exists() else "it does not exist"
+            raise UserError(f"{folder} is not a run: {cause}. Name the folder that `tdjepa train --out` wrote.")
+        return cls(folder, (folder / CONFIG).read_model(RunConfig))
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder / "checkpoints")
+
+    @property
+    def metrics(self) -> Log:
+        return Log(self.folder / "metrics.jsonl")
+
+    @property
+    def evaluations(self) -> Log:
+        return Log(self.folder / "evaluations.jsonl")
+
+    @property
+    def sample_file(self) -> Location:
+        return self.folder / "sample.parquet"
+
+    def sample(self) -> Rows:
+        """States arrived in, each with the action that led there: what tasks are inferred from."""
+        return read_parquet(self.sample_file)
+
+    def clip_file(self, step: int) -> Location:
+        return self.folder / "videos" / f"clip-{step}.mp4"
+
+    def video_file(self, step: int, seed: int, tasks: list[str] | None) -> Location:
+        return self.folder / "videos" / ("-".join([f"step{step}", f"seed{seed}", *(tasks or ())]) + ".mp4")
+
+    def weights(self, step: int | None = None) -> tuple[int, bytes]:
+        """The step and the agent of a checkpoint: by default, the latest."""
+        steps = self.checkpoints.steps()
+        if not steps:
+            raise UserError(f"{self.folder} has no checkpoint yet. Run its `tdjepa train` command again.")
+        step = steps[-1] if step is None else step
+        if step not in steps:
+            raise UserError(f"{self.folder} has no checkpoint at step {step}. It has: {_listed(steps)}.")
+        try:
+            return step, self.checkpoints.read(step, [WEIGHTS])[WEIGHTS]
+        except CorruptCheckpoint as error:
+            others = _listed([other for other in steps if other != step]) or "none is left"
+            raise UserError(f"{error} Name another with --checkpoint: {others}.") from None
+
+
+def _listed(steps: list[int]) -> str:
+    return ", ".join(map(str, steps if len(steps) <= 12 else [*steps[:3], "…", *steps[-8:]]))

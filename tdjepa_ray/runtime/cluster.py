@@ -1,0 +1,90 @@
+"""Connecting to Ray, and getting results from it."""
+
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+
+from tdjepa_ray.errors import TdjepaError, UserError
+from tdjepa_ray.runtime.private_cluster import private_cluster
+from tdjepa_ray.runtime.signals import exit_on_sigterm
+
+ACTOR_DEATHS = (RayActorError, OutOfMemoryError)
+MOST_RESTARTS = 3  # in a row, without progress in between
+
+
+@contextmanager
+def connect(address: str | None = None, dashboard: bool = False) -> Iterator[None]:
+    """Use this process's Ray if it has one, or the cluster at `address` or RAY_ADDRESS, or else a private one."""
+    if ray.is_initialized():
+        yield
+        return
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    with ExitStack() as stack:
+        stack.enter_context(_quiet())
+        stack.enter_context(exit_on_sigterm())  # outside, to put back the handler that `ray.init` replaces
+        stack.enter_context(private_cluster(dashboard) if address == "local" else _joined(address))
+        stack.enter_context(exit_on_sigterm())
+        yield
+
+
+def get(reference: ray.ObjectRef) -> Any:
+    with own_errors():
+        return ray.get(reference)
+
+
+@contextmanager
+def own_errors() -> Iterator[None]:
+    """Our errors arrive from tasks and actors as they were raised, without Ray's wrapping."""
+    try:
+        yield
+    except RayTaskError as error:
+        if isinstance(error.cause, TdjepaError):
+            raise error.cause from None
+        raise
+
+
+def try_cluster(address: str | None) -> dict[str, float]:
+    """Run one task, and return the cluster's resources."""
+    with connect(address):
+        ray.get(ray.remote(num_cpus=0)(lambda: None).remote(), timeout=60)
+        return ray.cluster_resources()
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    fix = "Give the head's HOST:PORT or `auto`, or leave out --address and RAY_ADDRESS to start a cluster."
+    if "://" in address:
+        raise UserError(f"The Ray address {address} is a URL, and Ray Data needs a direct connection. {fix}")
+    try:
+        if address != "auto":  # Ray itself would keep trying for minutes
+            head = urlsplit(f"//{address}")
+            socket.create_connection((head.hostname, head.port or 0), timeout=5).close()
+        ray.init(address=address, configure_logging=False, log_to_driver=False)
+    except ray.exceptions.AuthenticationError as error:
+        raise UserError(f"The Ray cluster at {address} refused this process. {error}") from None
+    except (OSError, ValueError) as error:
+        raise UserError(f"No Ray cluster answers at {address} ({error}). {fix}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Ray's messages stay in its own log files. It would print some on standard output, which may hold JSON."""
+    logger = logging.getLogger("ray")
+    with (
+        mock.patch.object(ray._private.worker, "_worker_logs_enabled", False),
+        mock.patch.object(logger, "handlers", []),
+        mock.patch.object(logger, "level", logging.CRITICAL),
+    ):
+        yield

@@ -1,0 +1,116 @@
+"""Evaluator actors, and the queue that keeps them busy without ever holding up the learner."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+
+from tdjepa_ray.errors import TdjepaError
+from tdjepa_ray.evaluation.evaluator import Evaluator
+from tdjepa_ray.evaluation.rollouts import summarise, task_groups
+from tdjepa_ray.networks.process import dedicate_process
+from tdjepa_ray.policy.tasks import required_domain
+from tdjepa_ray.runs.logs import Line
+from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, get
+from tdjepa_ray.runtime.placement import Options
+
+logger = logging.getLogger(__name__)
+ReadWeights = Callable[[], bytes]  # called only when an actor is free, so that a backlog waits on disk
+
+
+@ray.remote
+class EvaluatorActor:
+    def __init__(self) -> None:
+        dedicate_process(threads=1)
+
+    def run(self, evaluator: Evaluator, method: str, step: int, weights: bytes, argument: Any) -> Any:
+        return getattr(evaluator, method)(step, weights, argument)
+
+
+@dataclass(eq=False)
+class _Job:
+    method: str
+    step: int
+    weights: ReadWeights
+    argument: Any
+    deaths: int = 0
+    result: list[Any] = field(default_factory=list)
+
+
+class EvaluatorPool:
+    def __init__(self, places: Sequence[Options]) -> None:
+        self._places = places
+        self._actors = [self._new_actor(place) for place in places]
+        self._waiting: deque[_Job] = deque()
+        self._running: dict[ray.ObjectRef, tuple[int, _Job]] = {}
+        self._evaluations: deque[list[_Job]] = deque()
+
+    def serve(self, evaluator: Evaluator) -> None:
+        """Take on a run, and forget all that was asked before."""
+        self._evaluator = ray.put(evaluator)
+        self._groups = task_groups(required_domain(evaluator.config), list(evaluator.rewards))
+        self._waiting.clear()
+        self._evaluations.clear()
+
+    def __len__(self) -> int:
+        """The evaluations that are still to be delivered."""
+        return len(self._evaluations)
+
+    def submit(self, step: int, weights: ReadWeights) -> None:
+        self._evaluations.append([_Job("score", step, weights, tasks) for tasks in self._groups])
+        self._waiting += self._evaluations[-1]
+
+    def finished(self, wait: bool = False) -> Iterator[Line]:
+        """Evaluations in the order they were submitted: those that are ready, or with `wait`, all."""
+        while self._evaluations:
+            self._turn(timeout=1.0 if wait else 0)
+            while self._evaluations and all(job.result for job in self._evaluations[0]):
+                jobs = self._evaluations.popleft()
+                yield summarise(jobs[0].step, {task: each for job in jobs for task, each in job.result[0].items()})
+            if not wait:
+                return
+
+    def film(self, step: int, weights: ReadWeights, seconds: float | None) -> bytes:
+        self._waiting.append(job := _Job("film", step, weights, seconds))
+        while not job.result:
+            self._turn(timeout=1.0)
+        return job.result[0]
+
+    def close(self) -> None:
+        for actor in self._actors:
+            ray.kill(actor)
+
+    def _turn(self, timeout: float) -> None:
+        self._dispatch()
+        ready, _ = ray.wait(list(self._running), timeout=timeout)
+        for reference in ready:
+            index, job = self._running.pop(reference)
+            try:
+                job.result.append(get(reference))
+            except ACTOR_DEATHS as error:
+                self._replace(index, job, error)
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        busy = {index for index, _ in self._running.values()}
+        for index, actor in enumerate(self._actors):
+            if index not in busy and self._waiting:
+                job = self._waiting.popleft()
+                call = actor.run.remote(self._evaluator, job.method, job.step, job.weights(), job.argument)
+                self._running[call] = (index, job)
+
+    def _replace(self, index: int, job: _Job, error: Exception) -> None:
+        job.deaths += 1
+        if job.deaths > MOST_RESTARTS:
+            raise TdjepaError(f"An evaluator died {job.deaths} times on step {job.step}. Ray says: {error}") from None
+        logger.warning("An evaluator died. Starting another.")
+        self._actors[index] = self._new_actor(self._places[index])
+        if job.method == "film" or any(job in jobs for jobs in self._evaluations):
+            self._waiting.appendleft(job)
+
+    @staticmethod
+    def _new_actor(place: Options) -> Any:
+        return EvaluatorActor.options(**place).remote()  # type: ignore[attr-defined]

@@ -1,0 +1,166 @@
+"""Driving one run. This process is the run's only writer: actors return bytes, and never touch the folder."""
+
+import logging
+from contextlib import ExitStack, closing
+from typing import Any
+
+import ray
+
+from tdjepa_ray import progress
+from tdjepa_ray.datasets.dataset import Dataset
+from tdjepa_ray.datasets.rows import Rows
+from tdjepa_ray.domains.rendering import RenderingUnavailable
+from tdjepa_ray.errors import TdjepaError
+from tdjepa_ray.evaluation.evaluator import Evaluator
+from tdjepa_ray.evaluation.rollouts import task_groups
+from tdjepa_ray.policy.tasks import task_rewards
+from tdjepa_ray.runs.checkpoints import WEIGHTS
+from tdjepa_ray.runs.logs import Line
+from tdjepa_ray.runs.run import Run
+from tdjepa_ray.runs.writer import RunWriter
+from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, get
+from tdjepa_ray.runtime.evaluators import EvaluatorPool
+from tdjepa_ray.runtime.learner_actor import LearnerActor
+from tdjepa_ray.runtime.loading import load_learner
+from tdjepa_ray.runtime.placement import Options, Request, evaluator_bundles, learner_bundle, reserve
+from tdjepa_ray.runtime.signals import deferred_stop
+from tdjepa_ray.training.learner import Diverged, Report
+
+logger = logging.getLogger(__name__)
+_CLIP_SECONDS = 4.0
+_COLLAPSED_RANK = 1.5
+
+
+def train(run: Run, dataset: Dataset, request: Request) -> None:
+    """Bring `run` to its last step, with every score written. The caller is connected, and holds the folder."""
+    domain, learner = run.config.domain, learner_bundle(request)
+    evaluators = 0
+    if domain and run.config.settings["eval_every"]:
+        evaluators = max(2, len(task_groups(domain, run.config.tasks or domain.tasks)))
+    with (
+        reserve([learner, *evaluator_bundles(evaluators, taken=learner["CPU"])]) as (learner_place, *evaluator_places),
+        closing(EvaluatorPool(evaluator_places)) as pool,
+    ):
+        _Driver(run, dataset, learner_place, pool, evaluates=evaluators > 0).drive()
+
+
+class _Driver:
+    def __init__(self, run: Run, dataset: Dataset, place: Options, pool: EvaluatorPool, evaluates: bool) -> None:
+        self.run, self.dataset, self.place, self.pool, self.evaluates = run, dataset, place, pool, evaluates
+        self.settings = run.config.typed_settings()
+        self.writer = RunWriter(run)
+        self.committed = 0
+        self.remark = ""
+        self.collapsed = False
+
+    def drive(self) -> None:
+        deaths, died_at = 0, -1
+        while True:
+            try:
+                self._train_from_checkpoint()
+                break
+            except ACTOR_DEATHS as error:
+                deaths, died_at = deaths + 1 if self.committed == died_at else 1, self.committed
+                if deaths > MOST_RESTARTS:
+                    raise TdjepaError(f"The learner died {deaths} times in a row. Ray says: {error}") from None
+                logger.warning("The learner died. Starting another from the checkpoint at step %d.", self.committed)
+            except Diverged as error:
+                raise Diverged(
+                    f"{error}, so training has stopped. The checkpoint at step {self.committed} is kept. "
+                    "Train into a new folder with a lower learning_rate, or with standardise=true."
+                ) from None
+        if self.evaluates:
+            self._finish_evaluations()
+            if self.settings.clip:
+                self._film()
+
+    def _train_from_checkpoint(self) -> None:
+        with ExitStack() as stack:
+            # Nothing is written for a new run until its data and its tasks have proved sound.
+            is_new = not self.run.sample_file.exists()
+            learner, sample = self._new_learner(stack, sample=True) if is_new else (None, self.run.sample())
+            checkpoint = self._open(sample)
+            if checkpoint and self.committed == self.settings.steps:
+                return
+            if self.committed:
+                logger.info("Continuing from step %d.", self.committed)
+            learner = learner or self._new_learner(stack, sample=False)[0]
+            self._train(learner, get(learner.start.remote(checkpoint)))
+
+    def _new_learner(self, stack: ExitStack, sample: bool) -> tuple[Any, Rows]:
+        learner = LearnerActor.options(**self.place).remote()  # type: ignore[attr-defined]
+        stack.callback(ray.kill, learner)
+        threads, gpu = self.place["num_cpus"], self.place["num_gpus"] > 0
+        return learner, load_learner(learner, self.run.config, self.dataset, threads, gpu, sample)
+
+    def _open(self, sample: Rows) -> dict[str, bytes] | None:
+        """Bring the folder to its committed state, and queue the evaluations that it still owes."""
+        config, settings = self.run.config, self.settings
+        rewards = task_rewards(config, sample, config.tasks) if self.evaluates or config.tasks else {}
+        self.writer.begin(sample)
+        self.committed, checkpoint = self.writer.rewind()
+        if self.evaluates:
+            self.pool.serve(Evaluator(config, sample, rewards, settings.eval_episodes, settings.seed))
+            if checkpoint and self.writer.last_scored < self.committed == settings.steps:
+                self.writer.snapshot_file(self.committed).write(checkpoint[WEIGHTS])
+            for step in self.writer.waiting_snapshots():
+                self.pool.submit(step, self.writer.snapshot_file(step).read)
+        return checkpoint
+
+    def _train(self, learner: Any, report: Report) -> None:
+        steps = self.settings.steps
+        with deferred_stop() as signals, progress.track("Training", "updates", steps, report.step) as show:
+            while True:
+                # The learner gets its next call first, and works while this process writes.
+                call = learner.advance.remote() if report.step < steps and not signals else None
+                self._record(report)
+                show(report.step, self.remark)
+                if call is None:
+                    break
+                report = get(call)
+            if signals:
+                if report.step > self.committed:
+                    self._record(Report(report.step, checkpoint=get(learner.checkpoint.remote())))
+                logger.warning("Stopped at step %d, which is saved. The same command continues.", report.step)
+
+    def _record(self, report: Report) -> None:
+        """The checkpoint comes last, since it commits what precedes it."""
+        if report.metrics:
+            self.writer.add_metrics(report.metrics)
+            self._watch_rank(report.metrics)
+        if report.snapshot and self.evaluates:
+            self.writer.snapshot_file(report.step).write(report.snapshot)
+            self.pool.submit(report.step, self.writer.snapshot_file(report.step).read)
+        if report.checkpoint:
+            self.writer.add_checkpoint(report.step, report.checkpoint)
+            self.committed = report.step
+        for line in self.pool.finished():
+            self.writer.add_evaluation(line)
+            self.remark = f"score {line['mean']:.4g} at {line['step']:,}"
+
+    def _watch_rank(self, line: Line) -> None:
+        collapsed = line.get("feature_rank", _COLLAPSED_RANK) < _COLLAPSED_RANK
+        if collapsed and not self.collapsed:
+            logger.warning(
+                "The task features have collapsed: their effective rank is %.1f of %d at step %d, so they cannot tell "
+                "tasks apart. Try a larger ortho_weight or a lower task_learning_rate.",
+                *(line["feature_rank"], self.run.config.settings["task_size"], line["step"]),
+            )
+        self.collapsed = collapsed
+
+    def _finish_evaluations(self) -> None:
+        if len(self.pool):
+            with progress.track("Evaluating", "snapshots", len(self.pool)) as show:
+                for done, line in enumerate(self.pool.finished(wait=True), start=1):
+                    self.writer.add_evaluation(line)
+                    show(done, "")
+
+    def _film(self) -> None:
+        file = self.run.clip_file(self.committed)
+        if not file.exists():
+            try:
+                with progress.track("Filming", "clips", 1) as show:
+                    file.write(self.pool.film(self.committed, lambda: self.run.weights()[1], _CLIP_SECONDS))
+                    show(1, "")
+            except RenderingUnavailable as error:
+                logger.warning("No clip. %s", error)

@@ -126,7 +126,7 @@ class Location:
         foreign = sorted(names - _LEFT_BY_FILE_BROWSERS - {_LOCK})
         if foreign and not names.intersection(markers):
             raise UserError(f"{self} is not a {kind} and already holds {foreign[0]}. Name a new or empty folder.")
-        lock = FileLock((self / _LOCK).path, blocking=False)
+        lock, is_new = FileLock((self / _LOCK).path, blocking=False), not self.exists()
         with self._explaining("write to"):
             self.filesystem.create_dir(self.path)
             try:
@@ -136,6 +136,9 @@ class Location:
         try:
             yield
         finally:
+            if is_new and [child.name for child in self.children()] == [_LOCK]:  # refused input leaves nothing behind
+                (self / _LOCK).remove()
+                self.remove_if_empty()
             lock.release()
 
     def _info(self) -> fs.FileInfo:

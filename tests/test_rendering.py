@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from support import need_rendering
 
 from tdjepa_ray.domains import domain, rendering
 from tdjepa_ray.domains.rendering import RenderingUnavailable, backend
@@ -17,6 +18,7 @@ from tdjepa_ray.errors import UserError
 
 @pytest.fixture(autouse=True)
 def no_backend_chosen(monkeypatch):
+    need_rendering()
     monkeypatch.delenv("MUJOCO_GL", raising=False)
 
 

@@ -49,9 +49,12 @@ def merge_settings(options: Mapping[str, Any], settings: Mapping[str, Any] | Non
     return merged
 
 
+def situation_of(preset: str, domain: str | None) -> Situation:
+    return Situation(preset, domain, ogbench=domain is not None and domains.domain(domain).suite == "ogbench")
+
+
 def _new(dataset: Dataset, method: str, preset: str, explicit: Mapping[str, Any]) -> RunConfig:
-    name = dataset.manifest.source.domain
-    situation = Situation(preset, name, ogbench=name is not None and domains.domain(name).suite == "ogbench")
+    situation = situation_of(preset, dataset.manifest.source.domain)
     return RunConfig(
         method=method,
         preset=preset,

@@ -52,9 +52,8 @@ def train(
     options = {"episodes": episodes, "steps": steps, "eval_every": eval_every, "checkpoint_every": checkpoint_every}
     explicit = merge_settings(options | {"seed": seed}, set)
     dataset, folder = Dataset.open(data), Location.of(out)
-    plan_run(folder, dataset, method, preset, tasks, explicit)  # a mistake leaves no folder behind
     with folder.claim((CONFIG,), "run"):
-        run = plan_run(folder, dataset, method, preset, tasks, explicit)  # the folder can no longer change
+        run = plan_run(folder, dataset, method, preset, tasks, explicit)
         if run.config.domain is None and run.config.settings["eval_every"]:
             logger.warning("The data is of no known domain, so the run will not be evaluated.")
 

@@ -6,7 +6,6 @@ from contextlib import closing
 import numpy as np
 
 from tdjepa_ray.domains import Domain, Outcome, Simulator
-from tdjepa_ray.policy.policy import Policy
 from tdjepa_ray.policy.tasks import required_domain
 from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.logs import Line
@@ -29,7 +28,7 @@ def roll_out(
     """Yield after each step of `episodes` episodes of each task in `rewards`, task by task along the batch."""
     domain = required_domain(agent.config)
     z = np.stack([agent.infer(task, reward, seed) for task, reward in rewards.items()]).repeat(episodes, axis=0)
-    policy = Policy(agent.network, agent.config.data, z, derive_seed(seed, "actor noise", agent.step, *rewards))
+    policy = agent.policy_for(z, derive_seed(seed, agent.step, *rewards))
     seeds = [derive_seed(seed, "episode", agent.step, task, k) for task in rewards for k in range(episodes)]
     with closing(domain.simulator(seeds, [task for task in rewards for _ in range(episodes)])) as simulator:
         for _ in range(domain.time_limit):

@@ -61,7 +61,10 @@ class TrainedAgent:
         else:
             assert z is not None
             vector = checked_array(z, len(self.network.mean), "task vector z")
-        return Policy(self.network, self.config.data, vector, derive_seed(seed, "actor noise"))
+        return self.policy_for(vector, seed)
+
+    def policy_for(self, z: np.ndarray, seed: int) -> Policy:
+        return Policy(self.network, self.config.data, z, derive_seed(seed, "actor noise"))
 
     def infer(self, name: str, reward: np.ndarray, seed: int) -> np.ndarray:
         """z for a `reward` on the sample, from a draw of `inference_samples` states that is fresh for each task."""

@@ -17,6 +17,14 @@ from ray._raylet import AuthenticationTokenLoader, Config
 
 logger = logging.getLogger(__name__)
 
+_SYSTEM_CONFIG = {
+    # Workers started ahead of time lack the runtime environment, and would never be used.
+    "prestart_worker_first_driver": False,
+    "enable_worker_prestart": False,
+    # At Ray's default priority, any other busy process on the machine brings training almost to a halt.
+    "worker_niceness": 0,
+}
+
 
 @contextmanager
 def private_cluster(dashboard: bool) -> Iterator[None]:
@@ -60,8 +68,7 @@ def _start(home: Path, dashboard: bool) -> str | None:
             configure_logging=False,
             log_to_driver=False,
             runtime_env={"env_vars": for_workers},
-            # Workers started ahead of time lack the runtime environment, and would never be used.
-            _system_config={"prestart_worker_first_driver": False, "enable_worker_prestart": False},
+            _system_config=dict(_SYSTEM_CONFIG),
         )
     return context.dashboard_url
 

@@ -1,0 +1,95 @@
+"""What several test files share."""
+
+import json
+import os
+import time
+from functools import cache
+
+import numpy as np
+import pytest
+
+TINY = {
+    "batch_size": 16,
+    "actor_width": 16,
+    "successor_width": 16,
+    "critic_width": 16,
+    "flow_width": 16,
+    "task_width": 16,
+    "task_size": 8,
+    "state_size": 8,
+    "log_every": 10,
+    "eval_episodes": 1,
+    "inference_samples": 500,
+    "clip": False,
+}
+
+
+def known_to(method, settings):
+    """Those of `settings` that the method has."""
+    from tdjepa_ray.methods import method_class
+
+    return {key: value for key, value in settings.items() if key in method_class(method).settings_class.model_fields}
+
+
+def tiny(method="td-jepa"):
+    return known_to(method, TINY)
+
+
+def as_options(settings):
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+
+
+def need(available, what):
+    """Skip where a system package is missing, except in CI."""
+    if not available:
+        (pytest.fail if os.environ.get("TDJEPA_NO_SKIPS") else pytest.skip)(f"needs {what}")
+
+
+@cache
+def can_draw_with(backend):
+    from tdjepa_ray.domains import rendering
+
+    return rendering._probe(backend) is None
+
+
+def need_rendering():
+    need(can_draw_with("egl") and can_draw_with("osmesa"), "EGL and OSMesa")
+
+
+def lines(file):
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def outcome(run):
+    """All that must be equal between a run that was interrupted and one that was not."""
+    last = max((run / "checkpoints").iterdir())
+    timeless = [line | {"time": 0, "updates_per_second": 0} for line in lines(run / "metrics.jsonl")]
+    return json.loads((last / "complete.json").read_text()), timeless, lines(run / "evaluations.jsonl")
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+def exorl_episode(steps=5, seed=0, sizes=(24, 6, 18)):
+    random = np.random.default_rng(seed)
+    episode = {
+        "observation": random.normal(size=(steps + 1, sizes[0])).astype(np.float32),
+        "action": random.uniform(-1, 1, (steps + 1, sizes[1])).astype(np.float32),
+        "physics": random.normal(size=(steps + 1, sizes[2])),
+        "reward": random.random((steps + 1, 1), np.float32),
+        "discount": np.ones((steps + 1, 1), np.float32),
+    }
+    episode["action"][0] = 0
+    return episode
+
+
+def write_exorl(folder, episodes):
+    folder.mkdir(parents=True, exist_ok=True)
+    for k, episode in enumerate(episodes):
+        np.savez_compressed(folder / f"episode_{k:06d}_{len(episode['action']) - 1}.npz", **episode)
+    return folder

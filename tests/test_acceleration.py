@@ -1,0 +1,86 @@
+"""The start-up proof, as far as a CPU can run it. Only the CUDA graph needs a GPU."""
+
+import pytest
+import torch
+from support import TINY
+from toy import finish, new_learner
+
+from tdjepa_ray.errors import TdjepaError
+from tdjepa_ray.training.acceleration import accelerate
+from tdjepa_ray.training.buffer import ReplayBuffer
+from tdjepa_ray.training.update import Update
+
+
+@pytest.fixture
+def update():
+    torch.compiler.reset()
+    return new_learner("td-jepa", TINY | {"whiten_goal_z": True}).update
+
+
+def assert_same(first, second):
+    assert first.keys() == second.keys()
+    assert [name for name in first if not torch.equal(first[name], second[name])] == []
+
+
+def test_the_proof_restores_all_state_and_the_compiled_step_is_the_eager_one(update):
+    start = update.state()
+    update()
+    eager = update.state()
+    update.restore(start)
+    step = accelerate(update, bf16=False, compiled=True, backend="aot_eager")
+    assert_same(update.state(), start)
+    step()
+    torch.testing.assert_close(update.state(), eager)
+
+
+def wrong_loss(outputs):
+    return [output * 1.5 for output in outputs]
+
+
+def wrong_gradient(outputs):
+    return [2 * output - output.detach() for output in outputs]
+
+
+@pytest.mark.parametrize(("fault", "message"), [(wrong_loss, "td is .* instead of"), (wrong_gradient, "gradient of")])
+def test_a_miscompiled_step_is_refused(update, fault, message):
+    start = update.state()
+    with pytest.raises(TdjepaError, match=f"{message}.*compile=false"):
+        accelerate(update, False, True, backend=lambda graph, inputs: lambda *args: fault(graph(*args)))
+    assert_same(update.state(), start)
+
+
+def test_the_actor_loss_computes_no_weight_gradient_outside_the_actor(update):
+    agent, terms = update.agent, update.agent.policy.terms
+    seen = {}
+    agent.policy.terms = lambda *args: seen.update(terms(*args)) or seen
+    agent.losses(update.draw())
+    seen["q"].value.backward()
+    assert {name.partition(".")[0] for name, weight in agent.named_parameters() if weight.grad is not None} == {"actor"}
+
+
+@pytest.mark.slow
+def test_inductor_with_bf16_passes_the_proof_and_trains():
+    torch.compiler.reset()
+    settings = TINY | {"steps": 200, "compile": True, "precision": "bf16", "whiten_goal_z": True}
+    losses = [report.metrics["td"] for report in finish(new_learner("td-jepa", settings)) if report.metrics]
+    eager = finish(new_learner("td-jepa", settings | {"compile": False, "precision": "float32"}))
+    assert losses == pytest.approx([report.metrics["td"] for report in eager if report.metrics], rel=0.15)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_cuda_graph_draws_fresh_batches_and_resumes(update):
+    import toy
+
+    lengths, columns = toy.random_walks()
+    generator = torch.Generator("cuda").manual_seed(0)
+    buffer = ReplayBuffer(lengths, 2, 2, 1, generator)
+    buffer.fill(0, columns)
+    on_gpu = Update(update.agent.cuda(), buffer, generator)
+    step = accelerate(on_gpu, bf16=True, compiled=True)
+    start = on_gpu.state()
+    step()
+    after = on_gpu.state()
+    assert not torch.equal(after["generator.cuda"], start["generator.cuda"])
+    on_gpu.restore(start)
+    step()
+    torch.testing.assert_close(on_gpu.state(), after)

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tdjepa_ray.datasets.rows import numbering
+from tdjepa_ray.datasets.sample import Sampler
+from tdjepa_ray.errors import UserError
+from tdjepa_ray.training.buffer import ReplayBuffer
+
+episode_lengths = st.lists(st.integers(1, 9), min_size=1, max_size=8).map(np.array)
+
+
+def labelled_buffer(lengths, horizon=1):
+    """Each observation is its own (episode, step)."""
+    rows = numbering(lengths + 1, 0)
+    buffer = ReplayBuffer(lengths, 2, 1, horizon, torch.Generator().manual_seed(0))
+    buffer.fill(0, {"observation": np.stack([rows["episode"], rows["step"]], axis=1)})
+    return buffer
+
+
+@given(episode_lengths, st.integers(1, 9))
+def test_rows_are_exactly_those_with_a_horizon_ahead_and_equally_likely(lengths, horizon):
+    horizon = min(horizon, lengths.max())
+    buffer = labelled_buffer(lengths, horizon)
+    drawn, counts = buffer.observation(buffer.rows(40_000)).long().unique(dim=0, return_counts=True)
+    valid = [[episode, step] for episode, length in enumerate(lengths) for step in range(length - horizon + 1)]
+    assert drawn.tolist() == valid
+    assert counts.numpy() == pytest.approx(40_000 / len(valid), rel=0.2)
+
+
+@given(episode_lengths, st.sampled_from([0.0, 0.5, 0.999999]))
+def test_future_states_are_later_in_the_same_episode(lengths, discount):
+    buffer = labelled_buffer(lengths)
+    rows = buffer.rows(2000)
+    now, later = buffer.observation(rows), buffer.observation(buffer.future(rows, torch.tensor(discount)))
+    assert torch.equal(now[:, 0], later[:, 0])
+    assert (later[:, 1] > now[:, 1]).all()
+
+
+def test_the_distance_to_a_future_state_is_geometric_and_overshoot_is_clipped():
+    buffer = labelled_buffer(np.array([4, 4]))
+    ahead = buffer.future(torch.zeros(200_000, dtype=torch.long), torch.tensor(0.6))
+    assert (ahead.bincount() / 200_000).tolist() == pytest.approx([0, 0.4, 0.24, 0.144, 0.216], abs=0.005)
+
+
+def test_every_row_of_a_dataset_beyond_float32_precision_can_be_drawn():
+    buffer = ReplayBuffer(np.array([2**26]), 1, 1, 1, torch.Generator().manual_seed(0))
+    rows = buffer.rows(4000)
+    assert (rows[rows > 2**25] % 4).unique().tolist() == [0, 1, 2, 3]
+
+
+def test_data_that_cannot_fit_is_refused():
+    with pytest.raises(UserError, match="--episodes"):
+        ReplayBuffer(np.array([10**12]), 100, 1, 1, torch.Generator())
+
+
+@given(episode_lengths, st.integers(1, 7), st.randoms())
+def test_the_sample_pairs_each_state_with_the_action_that_led_there(lengths, piece, random):
+    rows = numbering(lengths + 1, 0)
+    rows["action"] = 100 * rows["episode"] + rows["step"]
+    starts = list(range(0, len(rows["step"]), piece))
+    random.shuffle(starts)
+    sampler = Sampler(lengths, at_least=1, seed=0)
+    for start in starts:
+        sampler.add(start, {name: values[start : start + piece] for name, values in rows.items()})
+    sample = sampler.sample()
+    assert np.array_equal(sample["step"], rows["step"][rows["step"] > 0])
+    assert np.array_equal(sample["action"], 100 * sample["episode"] + sample["step"] - 1)

@@ -1,0 +1,161 @@
+"""The same checks for every method with either actor."""
+
+import numpy as np
+import pytest
+import torch
+import toy
+from support import TINY
+from torch.utils._python_dispatch import TorchDispatchMode
+from toy import ACTORS, EVERY_AGENT, finish, new_learner
+
+from tdjepa_ray.methods import BUILT_IN, method_class
+from tdjepa_ray.policy.trained import TrainedAgent
+from tdjepa_ray.runs.checkpoints import WEIGHTS
+from tdjepa_ray.training.acceleration import accelerate
+
+every_agent = pytest.mark.parametrize(("method", "actor"), EVERY_AGENT)
+
+
+def short(actor, **more):
+    return TINY | ACTORS[actor] | {"steps": 7, "checkpoint_every": 3, "log_every": 5} | more
+
+
+@every_agent
+def test_the_seed_alone_decides_the_weights(method, actor):
+    def trained(seed):
+        torch.seed()
+        return finish(new_learner(method, short(actor, seed=seed)))[-1].checkpoint
+
+    assert trained(0) == trained(0) != trained(1)
+
+
+@every_agent
+def test_resuming_equals_not_stopping(method, actor):
+    def results(reports):
+        metrics = [report.metrics | {"time": 0, "updates_per_second": 0} for report in reports if report.metrics]
+        return reports[-1].checkpoint, metrics
+
+    whole = finish(new_learner(method, short(actor)))
+    [middle] = [report.checkpoint for report in whole if report.step == 3]
+    assert results(finish(new_learner(method, short(actor), middle))) == results(whole)
+
+
+@every_agent
+def test_the_loss_traces_as_one_graph_that_serves_other_coefficients(method, actor):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    learner = new_learner(method, short(actor))
+    compiled = torch.compile(learner.agent.losses, fullgraph=True, dynamic=False, backend=backend)
+    for discount in (0.9, 0.5):
+        learner.agent.numbers.discount.fill_(discount)
+        batch = learner.update.draw()
+        assert torch.equal(compiled(batch).total, learner.agent.losses(batch).total)
+    assert len(graphs) == 1
+
+
+class HostTrips(TorchDispatchMode):
+    """Notes each operation that reads a value back, has a shape that depends on values, or uploads a constant."""
+
+    def __init__(self):
+        super().__init__()
+        self.found, self.count = [], 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.count += 1
+        tagged = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operation.tags)
+        if tagged or any(name in str(operation) for name in ("lift_fresh", "check_errors")):
+            self.found.append(operation)
+        return operation(*args, **(kwargs or {}))
+
+
+@every_agent
+def test_the_update_makes_no_trip_to_the_host(method, actor, monkeypatch):
+    learner = new_learner(method, short(actor, whiten_goal_z=True))
+    for reader in ("tolist", "numpy", "cpu"):
+        monkeypatch.setattr(torch.Tensor, reader, None)
+    with HostTrips() as trips:
+        learner.update()
+    assert trips.count > 100
+    assert trips.found == []
+
+
+@pytest.mark.parametrize("trip", [lambda x: x.sum().item(), lambda x: x[x > 0], lambda x: x + torch.tensor([1.0])])
+def test_trips_to_the_host_are_noticed(trip):
+    x = torch.ones(3)
+    with HostTrips() as trips:
+        trip(x)
+    assert trips.found
+
+
+@every_agent
+def test_every_weight_learns_and_targets_follow(method, actor):
+    learner = new_learner(method, short(actor))
+    before = [target.clone() for target, _ in learner.agent.target_pairs()]
+    assert all(torch.equal(*pair) for pair in learner.agent.target_pairs())
+    learner.update()
+    for name, weight in learner.update.parameters.items():
+        assert weight.grad.any() or name.endswith("bias"), name  # a bias cancels in HILP's distances
+    rate = learner.settings.target_rate
+    for old, (target, online) in zip(before, learner.agent.target_pairs(), strict=True):
+        torch.testing.assert_close(target, (1 - rate) * old + rate * online)
+
+
+@every_agent
+def test_bf16_passes_the_proof_and_keeps_float32_weights(method, actor):
+    learner = new_learner(method, ACTORS[actor] | {"batch_size": 64})
+    exact = learner.agent.losses(batch := learner.update.draw()).total
+    accelerate(learner.update, bf16=True, compiled=False)()
+    rounded = learner.agent.losses(batch).total
+    assert rounded.dtype == torch.float32
+    assert rounded != exact
+    assert {value.dtype for value in learner.agent.state_dict().values()} == {torch.float32}
+
+
+UNUSUAL = [
+    {"actor": "flow", "bc_weight": 0},
+    {"actor": "flow", "bc_weight": 1, "actor_input": "state_head", "flow_depth": 0, "flow_steps": 1},
+    {"actor": "gaussian", "bc_weight": 1, "actor_input": "trunk", "noise_scale": 0},
+    {"state_encoder": False, "standardise": False, "whiten_goal_z": True, "critic_norm": True},
+    {"actor_depth": 0, "successor_depth": 0, "task_depth": 0, "critic_depth": 0, "state_depth": 3, "horizon": 1},
+    {"batch_size": 2, "actor_width": 3, "successor_width": 2, "task_size": 2, "state_size": 2, "horizon": 30},
+    {"discount": 0, "future_discount": 0, "target_rate": 1, "goal_z_probability": 1, "ortho_weight": 0},
+]
+
+
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_unusual_settings_train_and_act(method):
+    for settings in UNUSUAL:
+        if method == "icvf" and "state_encoder" in settings:
+            with pytest.raises(ValueError, match="needs state_encoder=true"):
+                new_learner(method, TINY | settings)
+            continue
+        learner = new_learner(method, TINY | settings | {"steps": 3})
+        assert np.isfinite(finish(learner)[-1].metrics["loss"])
+        z = torch.ones(5, getattr(learner.settings, "task_size", 0))
+        assert learner.agent.act(torch.randn(5, 2), z, torch.randn(5, 2)).abs().max() <= 1
+
+
+@pytest.mark.slow
+@every_agent
+def test_a_toy_problem_is_really_learned(method, actor):
+    widths = dict.fromkeys(("actor_width", "successor_width", "critic_width", "task_width", "flow_width"), 64)
+    settings = {"steps": 1000, "batch_size": 64, "discount": 0.8, "future_discount": 0.8, "ortho_weight": 1.0}
+    settings |= {"task_size": 8, "state_size": 8, "task_depth": 2, "flow_steps": 4, "flow_depth": 2}
+    learner = new_learner(method, widths | settings | ACTORS[actor])
+    agent = TrainedAgent(learner.config, 1000, finish(learner)[-1].checkpoint[WEIGHTS], toy.random_walks()[1])
+
+    distances = []
+    for goal in toy.GOALS[:1] if method_class(method).needs_reward else toy.GOALS:
+        z = agent.infer("goal", toy.reward(agent.sample["observation"], goal), seed=0)
+        policy = agent.policy_for(z, seed=0)
+        position = np.random.default_rng(1).uniform(-1, 1, (50, 2))
+        for _ in range(20):
+            position = toy.move(position, policy(position))
+        distances.append(np.linalg.norm(position - goal, axis=-1).mean())
+    # Standing still scores 1.06, and rushing to the goal's corner 0.6.
+    assert np.mean(distances) < 0.4, distances

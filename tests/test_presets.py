@@ -1,0 +1,134 @@
+"""The `paper` preset against the authors' launch settings, written out here a second time."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+from tdjepa_ray.api.planning import situation_of
+from tdjepa_ray.config.presets import Situation
+from tdjepa_ray.domains import DOMAINS
+from tdjepa_ray.errors import UserError
+from tdjepa_ray.methods import BUILT_IN, method_class
+
+EVERYWHERE = {
+    "task_size": 50, "learning_rate": 1e-4, "task_learning_rate": 1e-4, "goal_z_probability": 0.5, "noise_scale": 0.2,
+    "noise_clip": 0.3, "flow_steps": 10, "flow_learning_rate": 3e-4, "standardise": False, "episodes": None,
+    "eval_every": 250_000, "checkpoint_every": 250_000, "log_every": 10_000, "eval_episodes": 10,
+    "inference_samples": 10_000, "actor_learning_rate": None, "state_encoder": True, "horizon": 5,
+    "random_goal_probability": 0.375, "intent_goal_probability": 0.5,
+}  # fmt: skip
+DMC = {
+    "steps": 3_000_000, "batch_size": 1024, "discount": 0.98, "target_rate": 0.001, "state_depth": 0, "state_size": 256,
+    "task_width": 256, "task_depth": 2, "successor_width": 1024, "successor_depth": 1, "actor": "gaussian",
+    "actor_width": 1024, "actor_depth": 1, "actor_input": "state_head", "bc_weight": 0, "state_ortho_weight": 0.1,
+}  # fmt: skip
+OGBENCH = {
+    "steps": 1_000_000, "batch_size": 256, "discount": 0.99, "target_rate": 0.005, "state_width": 512, "state_depth": 4,
+    "state_size": 50, "task_width": 512, "task_depth": 4, "successor_width": 512, "successor_depth": 2, "actor": "flow",
+    "actor_width": 512, "actor_depth": 2, "actor_input": "trunk", "flow_width": 512, "flow_depth": 4,
+    "state_ortho_weight": 1,
+}  # fmt: skip
+# λ on DMC, in navigation and in manipulation
+ORTHO = {"td-jepa": (0.1, 1, 1), "td-jepa-sym": (0.1, 1, 1), "td-jepa-contrastive": (0.1, 1, 1), "fb": (1, 100, 100)}
+ORTHO |= {"laplacian": (1, 1, 1)} | dict.fromkeys(["rldp", "byol", "byol-gamma", "cpc", "pbl", "spr"], (0.1, 0.01, 0.1))
+
+
+def expected(method, domain):
+    dmc = DOMAINS[domain].suite == "dmc"
+    column = 0 if dmc else 1 if domain.startswith("antmaze") else 2
+    values = EVERYWHERE | (DMC if dmc else OGBENCH) | {"bc_weight": (0, 0.3, 3)[column]}
+    if method == "td3":
+        width, depth = (1024, 2) if dmc else (512, 4)
+        values |= {"critic_width": width, "critic_depth": depth, "actor_depth": depth, "critic_norm": not dmc}
+        return values | {"target_rate": 0.005, "learning_rate": 1e-4 if dmc else 3e-4}
+    if domain == "pointmass":
+        values |= {"discount": 0.99, "actor_learning_rate": 1e-6}
+    values["whiten_goal_z"] = not dmc if method.startswith("td-jepa") else method not in ("fb", "rldp")
+    values["ortho_weight"] = ORTHO.get(method, (None,) * 3)[column]
+    values["future_discount"] = 0.98 if dmc and method == "byol-gamma" else 0.99
+    return values | ({"expectile": 0.9, "state_size": 50} if method == "icvf" else {"expectile": 0.5})
+
+
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_paper_is_the_authors_settings_on_every_domain(method):
+    for domain in DOMAINS:
+        resolved = method_class(method).resolve(situation_of("paper", domain), {}).model_dump()
+        wanted = {key: value for key, value in expected(method, domain).items() if key in resolved}
+        assert {key: resolved[key] for key in wanted} == wanted, domain
+        unused_on_dmc = {"state_width", "flow_width", "flow_depth"}
+        assert set(resolved) - set(wanted) <= {"seed", "clip", "precision", "compile"} | unused_on_dmc
+
+
+def test_walker_networks_have_the_papers_sizes():
+    method = method_class("td-jepa")
+    agent = method(method.resolve(Situation("paper", "walker"), {}), 24, 6)
+    sizes = {name: sum(weight.numel() for weight in getattr(agent, name).parameters()) for name in agent.rates}
+    assert sizes == {
+        "state_head": 6_400,
+        "task_head": 85_554,
+        "successor": 5_476_452,
+        "successor_2": 5_054_976,
+        "actor": 2_686_982,
+    }
+
+
+@pytest.mark.parametrize(
+    ("method", "rates"),
+    [
+        ("td-jepa", {"state_head": 1, "task_head": 10, "successor": 1, "successor_2": 1}),
+        ("td-jepa-sym", {"task_head": 10, "successor": 1}),
+        ("rldp", {"state_head": 1, "task_head": 10, "successor": 1, "dynamics": 10}),
+        ("byol", {"state_head": 1, "task_head": 10, "successor": 1, "dynamics": 1}),
+        ("hilp", {"state_head": 1, "task_head": 10, "successor": 1, "task_head_2": 10}),
+        ("icvf", {"state_head": 11, "task_head": 10, "successor": 1, "intent": 10}),
+    ],
+)
+def test_each_network_learns_at_its_rate(method, rates):
+    chosen = {"learning_rate": 1, "task_learning_rate": 10, "actor_learning_rate": 100, "flow_learning_rate": 1000}
+    agent = method_class(method)
+    settings = agent.resolve(Situation(), chosen | {"actor": "flow", "bc_weight": 1})
+    assert agent(settings, 3, 2).rates == rates | {"actor": 100, "velocity": 1000}
+
+
+def test_weights_start_orthogonal_with_the_gain_of_their_kind():
+    method = method_class("td-jepa")
+    agent = method.fresh(method.resolve(Situation(), {}), 5, 2, seed=0)
+    for network, gain in ((agent.actor, 1.0), (agent.successor, 2**0.5)):
+        joined = torch.cat([network.join.p.weight, network.join.q.weight], dim=-2)
+        for weight in (network.embed_p.layers[0].weight, joined, network.body[-1].weight):
+            assert torch.linalg.svdvals(weight.detach()).flatten().tolist() == pytest.approx(
+                [gain] * (weight.numel() // max(weight.shape[-2:])), abs=1e-4
+            )
+    assert not torch.equal(*agent.successor.body[-1].weight)
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "value"),
+    [
+        ("steps", "3e6", 3_000_000),
+        ("steps", "10_000", 10_000),
+        ("learning_rate", "3E-4", 3e-4),
+        ("discount", " .9", 0.9),
+        ("standardise", "False", False),
+        ("actor_learning_rate", "None", None),
+    ],
+)
+def test_values_are_read_as_people_type_them(key, text, value):
+    assert getattr(method_class("td-jepa").resolve(Situation(), {key: text}), key) == value
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [("discount", "1"), ("discount", "0,9"), ("learning_rate", "nan"), ("steps", "1.5"), ("actor_width", "1e9")],
+)
+def test_a_bad_value_is_named(key, text):
+    with pytest.raises(UserError, match=re.escape(f"{key}={text} is not valid")):
+        method_class("td-jepa").resolve(Situation(), {key: text})
+
+
+def test_every_setting_is_in_the_manual():
+    manual = "".join(path.read_text() for path in (Path(__file__).parents[1] / "docs").glob("*.md"))
+    names = {name for method in BUILT_IN for name in method_class(method).settings_class.model_fields}
+    assert [name for name in sorted(names | set(BUILT_IN)) if f"`{name}`" not in manual] == []

@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from support import need_rendering
 
 from tdjepa_ray.domains import domain
 from tdjepa_ray.domains.environments import register_environments
@@ -26,6 +27,7 @@ def test_registering_again_is_silent():
 @pytest.mark.filterwarnings("ignore:.*Box observation space m")  # velocities have no bounds
 @pytest.mark.parametrize("name", ["walker-spin", "cheetah-run_backward", "quadruped-jump", "pointmass"])
 def test_the_checker_passes(name):
+    need_rendering()
     with gymnasium.make(f"tdjepa/{name}-v0", render_mode="rgb_array", size=32) as env:
         check_env(env.unwrapped)
 

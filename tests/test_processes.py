@@ -133,8 +133,8 @@ print("changed", [name for name in before if os.environ.get(name) != before[name
 # A network with an address besides loopback, to be tempted by, and no route out.
 ISOLATED = [
     *("unshare", "--net", "--map-root-user", "sh", "-c"),
-    "ip link set lo up && ip link add a type veth peer name b && ip address add 192.0.2.1/32 dev a"
-    ' && ip link set a up && ip link set b up && exec "$@"',
+    "ip link set lo up && ip link add name v0 type veth peer name v1 && ip address add 192.0.2.1/32 dev v0"
+    ' && ip link set v0 up && ip link set v1 up && exec "$@"',
     "sh",
 ]
 

@@ -73,7 +73,7 @@ class Norm(nn.Module):
         x, size = x.float(), x.shape[-1:]
         if self.ensemble:
             members = zip(x.unbind(), scale.unbind(), shift.unbind(), strict=True)
-            return torch.stack([functional.layer_norm(rows, size, *affine) for rows, *affine in members])
+            return torch.stack([functional.layer_norm(rows, size, a, b) for rows, a, b in members])
         return functional.layer_norm(x, size, scale, shift)
 
     def squash(self, x: Tensor, frozen: bool = False) -> Tensor:
@@ -85,4 +85,4 @@ class Norm(nn.Module):
 def fill_orthogonal(weight: Tensor, gain: float) -> None:
     """Draw each matrix of `weight` separately."""
     for matrix in weight.view(-1, *weight.shape[-2:]):
-        nn.init.orthogonal_(matrix, gain)  # type: ignore[arg-type]
+        nn.init.orthogonal_(matrix, gain)

@@ -80,7 +80,7 @@ def _scalars(line: Line, values: Mapping[str, float]) -> bytes:
 
 def _record(**fields: Any) -> bytes:
     """One event in TFRecord framing. tensorboardX's own writer would bypass our storage, from a thread."""
-    from tensorboardX.proto.event_pb2 import Event  # type: ignore[attr-defined]
+    from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import masked_crc32c
 
     event = Event(**fields).SerializeToString()

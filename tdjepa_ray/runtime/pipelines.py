@@ -71,7 +71,7 @@ def _blocks(name: str, make: Callable[[int], Iterator[pa.Table]], count: int, cp
         context = numbers.context
         context.enable_progress_bars = context.print_on_execution_start = False
         context.raise_original_map_exception = True
-        pool = ray.data.TaskPoolStrategy(size=cluster_cpus())
+        pool = ray.data.TaskPoolStrategy(size=min(count, cluster_cpus()))
         tables = numbers.map_batches(shard, batch_size=1, batch_format="pyarrow", compute=pool, num_cpus=cpus)
         tables.set_name(name)
         for bundle in tables.iter_internal_ref_bundles():

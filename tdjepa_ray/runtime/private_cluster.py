@@ -13,7 +13,7 @@ from unittest import mock
 import psutil
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader, Config
+from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,8 @@ def private_cluster(dashboard: bool) -> Iterator[None]:
         stack.enter_context(_environment(authentication))
         _reload_authentication()
 
-        others, ours = set(psutil.Process().children()), []
+        others = set(psutil.Process().children())
+        ours: list[psutil.Process] = []
         stack.callback(lambda: _stop(ours))
         try:
             url = _start(home, dashboard)

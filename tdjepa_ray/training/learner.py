@@ -63,7 +63,7 @@ class Learner:
         bf16 = has_bf16 if self.settings.precision == "auto" else self.settings.precision == "bf16"
         self.update = Update(self.agent, self.buffer, self.generator)
         # The proof runs on the initial weights. Trained ones have gradients near zero, which rounding would swamp.
-        self._run_update = accelerate(
+        self.run_update = accelerate(
             self.update, bf16, on_gpu if self.settings.compile is None else self.settings.compile
         )
         if checkpoint is not None:
@@ -78,7 +78,7 @@ class Learner:
         count = min(until_due, max(1, int(seconds / self._seconds_per_update)))
         began = time.perf_counter()
         for _ in range(count):
-            self._run_update()
+            self.run_update()
         self.step += count
         sums = self.update.metric_sums.tolist()  # the only wait for the device
         self._seconds_per_update = (time.perf_counter() - began) / count

@@ -1,0 +1,36 @@
+"""python -m benchmarks [--peer COMMAND] [NAME...]: prints Markdown tables."""
+
+import argparse
+import shlex
+import tempfile
+from pathlib import Path
+
+import torch
+
+from benchmarks import suite
+
+BENCHMARKS = {
+    "update": suite.update,
+    "evaluation": suite.evaluation,
+    "ray": suite.ray_overhead,
+    "startup": suite.startup,
+    "quickstart": suite.quickstart,
+    "precision": suite.precision,
+    "methods": suite.methods,
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all but methods")
+parser.add_argument("--peer", type=shlex.split, default=[], help="a command that times the authors' code")
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(BENCHMARKS):
+    parser.error(f"unknown benchmark {unknown.pop()}; choose from {', '.join(BENCHMARKS)}")
+
+for name in arguments.names or list(BENCHMARKS)[:-1]:
+    print(f"\n## {name}: {BENCHMARKS[name].__doc__}\n", flush=True)
+    with tempfile.TemporaryDirectory(prefix="tdjepa-bench-") as scratch:
+        bench = suite.Bench(Path(scratch), arguments.peer, "cuda" if torch.cuda.is_available() else "cpu")
+        for number, row in enumerate(BENCHMARKS[name](bench)):
+            if number == 0:
+                print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")
+            print("|", " | ".join(map(str, row.values())), "|", flush=True)

@@ -1,0 +1,87 @@
+"""Our update and evaluation without Ray, on one thread. Takes the peer command's arguments, and answers like it."""
+
+import argparse
+import json
+import statistics
+import time
+
+import numpy as np
+import torch
+
+from tdjepa_ray.api.planning import situation_of
+from tdjepa_ray.collection.noise import explore
+from tdjepa_ray.datasets.manifest import Origin, Statistics
+from tdjepa_ray.datasets.rows import join_episodes
+from tdjepa_ray.datasets.sample import Sampler
+from tdjepa_ray.domains import domain
+from tdjepa_ray.evaluation.evaluator import Evaluator
+from tdjepa_ray.methods import method_class
+from tdjepa_ray.networks.process import dedicate_process
+from tdjepa_ray.policy.tasks import task_rewards
+from tdjepa_ray.runs.config import DataFacts, RunConfig
+from tdjepa_ray.training.learner import Learner
+
+SUITES = {"dmc-state": "walker", "ogbench-state": "antmaze-large"}
+LENGTHS = np.full(100, 1000)
+
+
+def learner_on_random_data(method: str, preset: str, name: str, device: str) -> Learner:
+    system, random, count = domain(name), np.random.default_rng(0), int((LENGTHS + 1).sum())
+    rows = {
+        "observation": random.normal(size=(count, system.observation_size)),
+        "action": random.uniform(-1, 1, (count, system.action_size)),
+        "terminated": np.zeros(count, bool),
+    }
+    data = DataFacts(
+        location="",
+        content_hash="",
+        source=Origin(kind="random", self_collected=True, domain=name, details={}),
+        observation_size=system.observation_size,
+        action_low=[-1] * system.action_size,
+        action_high=[1] * system.action_size,
+    )
+    settings = method_class(method).resolve(situation_of(preset, name), {}).model_dump()
+    config = RunConfig(method=method, preset=preset, settings=settings, tasks=None, data=data, versions={})
+    learner = Learner(config, LENGTHS, Statistics.of(rows["observation"]), device)
+    learner.fill(0, rows)
+    return learner
+
+
+def time_updates(args: argparse.Namespace) -> dict[str, float]:
+    learner = learner_on_random_data(args.method, args.preset, args.domain or SUITES[args.suite], args.device)
+    learner.start()
+    rates = []
+    for _ in range(6):  # the first round warms up
+        start = time.perf_counter()
+        for _ in range(args.updates):
+            learner.run_update()
+        if args.device == "cuda":
+            torch.cuda.synchronize()
+        rates.append(args.updates / (time.perf_counter() - start))
+    return {"updates_per_second": statistics.median(rates[1:])}
+
+
+def time_evaluation(args: argparse.Namespace) -> dict[str, float]:
+    """Labelling, loading the weights, inference and rollouts, for a sample of the size that runs keep."""
+    learner = learner_on_random_data("td-jepa", "paper", args.domain, "cpu")
+    weights, episodes = learner.start().snapshot, explore(domain(args.domain), 0, range(5))
+    sampler = Sampler(LENGTHS[:50], at_least=1, seed=0)
+    sampler.add(0, join_episodes(episodes * 10, 0))
+    start = time.perf_counter()
+    rewards = task_rewards(learner.config, sampler.sample(), None)
+    Evaluator(learner.config, sampler.sample(), rewards, learner.settings.eval_episodes, 0).score(0, weights, rewards)
+    return {"seconds": time.perf_counter() - start}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("job", choices=["update", "evaluate"])
+    parser.add_argument("--suite", choices=SUITES, default="dmc-state")
+    parser.add_argument("--method", default="td-jepa")
+    parser.add_argument("--preset", default="paper")
+    parser.add_argument("--domain")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--updates", type=int, default=2)
+    arguments = parser.parse_args()
+    dedicate_process(threads=1)
+    print(json.dumps((time_updates if arguments.job == "update" else time_evaluation)(arguments)))

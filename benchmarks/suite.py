@@ -1,0 +1,129 @@
+"""The benchmarks. Each yields the rows of one table."""
+
+import os
+import statistics
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import tdjepa_ray as tdj
+from benchmarks.processes import BARE, on_one_core, tdjepa
+from tdjepa_ray.methods import BUILT_IN, method_class
+from tdjepa_ray.runs.run import Run
+from tdjepa_ray.runtime.cluster import connect
+
+Table = Iterator[dict[str, object]]
+SEEDS = (0, 1, 2)
+
+
+@dataclass(frozen=True)
+class Bench:
+    scratch: Path
+    peer: list[str]
+    device: str
+
+    def cheetah(self, episodes: int) -> Path:
+        tdjepa("data", "collect", "cheetah", "--episodes", episodes, "--out", self.scratch / "data")
+        return self.scratch / "data"
+
+    def side_by_side(self, key: str, *words: object) -> tuple[float, float | None]:
+        """Our figure, and the peer's if there is a peer."""
+        return on_one_core([*BARE, *words])[key], on_one_core([*self.peer, *words])[key] if self.peer else None
+
+
+def update(bench: Bench) -> Table:
+    """updates a second at the `paper` preset, with one CPU core"""
+    cases = [("td_jepa", "dmc-state"), *product(("td_jepa_sym", "fb"), ("dmc-state", "ogbench-state"))]
+    for method, suite in [*cases, ("td_jepa", "ogbench-state")]:
+        updates = 200 if bench.device == "cuda" else 2 if suite == "dmc-state" else 8
+        words = "update", "--suite", suite, "--method", method, "--device", bench.device, "--updates", updates
+        ours, theirs = bench.side_by_side("updates_per_second", *words)
+        row = {"method": method.replace("_", "-"), "suite": suite, "device": bench.device, "ours": f"{ours:.3g}"}
+        yield row | ({"authors'": f"{theirs:.3g}", "ratio": f"{ours / theirs:.2f}"} if theirs else {})
+
+
+def evaluation(bench: Bench) -> Table:
+    """seconds for 4 tasks of 10 episodes with the paper's networks, on one core"""
+    for domain in ("cheetah", "walker"):
+        ours, theirs = bench.side_by_side("seconds", "evaluate", "--domain", domain)
+        row = {"domain": domain, "ours": f"{ours:.1f}"}
+        yield row | ({"authors'": f"{theirs:.1f}", "ratio": f"{theirs / ours:.1f}"} if theirs else {})
+
+
+def ray_overhead(bench: Bench) -> Table:
+    """updates a second through `tdjepa train` with evaluation off, and in a bare loop before and after it"""
+    data, scale = bench.cheetah(100), 100 if bench.device == "cuda" else 1
+    for preset, window in (("small", 100 * scale), ("paper", 2 * scale)):
+        bare = [*BARE, "update", "--preset", preset, "--domain", "cheetah", "--device", bench.device]
+        before = on_one_core([*bare, "--updates", window])["updates_per_second"]
+        settings = "--steps", 11 * window, "--set", f"log_every={window}", "--eval-every", 0, "--cpus", 1
+        tdjepa("train", "--data", data, "--out", bench.scratch / preset, "--preset", preset, *settings)
+        after = on_one_core([*bare, "--updates", window])["updates_per_second"]
+        first, *_, last = Run.open(bench.scratch / preset).metrics.read()
+        rate, alone = (last["step"] - first["step"]) / (last["time"] - first["time"]), (before + after) / 2
+        yield {"preset": preset, "through Ray": f"{rate:.3g}", "bare": f"{alone:.3g}", "share": f"{rate / alone:.1%}"}
+
+
+def startup(bench: Bench) -> Table:
+    """seconds from `tdjepa train` to the end of its first update, with 5 million cheetah transitions"""
+    data = bench.cheetah(5000)
+    for preset in ("small", "paper"):
+        log = bench.scratch / preset / "metrics.jsonl"
+        words = "--data", data, "--out", log.parent, "--preset", preset, "--steps", 1, "--set", "clip=false"
+        measured = tdjepa("train", *words, until=lambda log=log: log.exists() and log.stat().st_size > 0)
+        yield {"preset": preset, "seconds": f"{measured.seconds:.1f}"}
+
+
+def quickstart(bench: Bench) -> Table:
+    """`tdjepa quickstart` without its clip"""
+    for seed in SEEDS:
+        yield {"seed": seed} | _quickstart(bench.scratch / str(seed), seed)
+
+
+def precision(bench: Bench) -> Table:
+    """the quickstart in bf16 and in float32; needs a GPU"""
+    for kind, seed in product(("bf16", "float32"), SEEDS) if bench.device == "cuda" else ():
+        out = bench.scratch / f"{kind}-{seed}"
+        yield {"precision": kind, "seed": seed} | _quickstart(out, seed, "--set", f"precision={kind}")
+
+
+def _quickstart(out: Path, seed: int, *words: str) -> dict[str, object]:
+    measured = tdjepa("quickstart", "--out", out, "--seed", seed, "--set", "clip=false", *words, memory=True)
+    last = Run.open(out / "run").evaluations.read()[-1]
+    scores = {name: f"{score:.0f}" for name, score in (last["tasks"] | {"mean": last["mean"]}).items()}
+    return {"seconds": f"{measured.seconds:.0f}", "peak GB": f"{measured.peak_bytes / 1e9:.1f}"} | scores
+
+
+def methods(bench: Bench) -> Table:
+    """returns with the `small` preset on 200 self-collected cheetah episodes; one seed on a CPU, three on a GPU"""
+    data, tasks, on_gpu = bench.cheetah(200), tdj.domain("cheetah").tasks, bench.device == "cuda"
+
+    def train(method: str, task: str | None, seed: int):
+        out = bench.scratch / f"{method}-{task}-{seed}"
+        return tdj.train(data, out, method=method, tasks=task, seed=seed, cpus=1, set={"clip": False})
+
+    with connect(), ThreadPoolExecutor(1 if on_gpu else len(os.sched_getaffinity(0))) as threads:
+        runs = {
+            method: [
+                threads.submit(train, method, task, seed)
+                for task, seed in product(
+                    tasks if method_class(method).needs_reward else [None], SEEDS[: 1 + 2 * on_gpu]
+                )
+            ]
+            for method in BUILT_IN
+        }
+        for method, futures in runs.items():
+            results = [future.result() for future in futures]
+            scores = _task_means([result.evaluation["tasks"] for result in results], tasks)
+            own = _task_means([result.data_scores for result in results], tasks)
+            rate = statistics.median(line["updates_per_second"] for line in Run.open(results[0].run).metrics.read())
+            row = {"method": f"`{method}`"} | {name: f"{score:.0f}" for name, score in scores.items()}
+            yield row | {"times the data's": f"{scores['mean'] / own['mean']:.1f}", "updates/s": f"{rate:.0f}"}
+        yield {"method": "the data"} | {name: f"{score:.0f}" for name, score in own.items()} | {"ratio": "", "rate": ""}
+
+
+def _task_means(scores: list[dict[str, float]], tasks: tuple[str, ...]) -> dict[str, float]:
+    means = {task: statistics.mean(each[task] for each in scores if task in each) for task in tasks}
+    return means | {"mean": statistics.mean(means.values())}

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import suite
+from tdjepa_ray.methods import BUILT_IN
 
 BENCHMARKS = {
     "update": suite.update,
@@ -22,14 +23,16 @@ BENCHMARKS = {
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all but methods")
 parser.add_argument("--peer", type=shlex.split, default=[], help="a command that times the authors' code")
+parser.add_argument("--methods", nargs="+", default=list(BUILT_IN), help="those in the table of methods")
 arguments = parser.parse_args()
+device = "cuda" if torch.cuda.is_available() else "cpu"
 if unknown := set(arguments.names) - set(BENCHMARKS):
     parser.error(f"unknown benchmark {unknown.pop()}; choose from {', '.join(BENCHMARKS)}")
 
 for name in arguments.names or list(BENCHMARKS)[:-1]:
     print(f"\n## {name}: {BENCHMARKS[name].__doc__}\n", flush=True)
     with tempfile.TemporaryDirectory(prefix="tdjepa-bench-") as scratch:
-        bench = suite.Bench(Path(scratch), arguments.peer, "cuda" if torch.cuda.is_available() else "cpu")
+        bench = suite.Bench(Path(scratch), arguments.peer, device, arguments.methods)
         for number, row in enumerate(BENCHMARKS[name](bench)):
             if number == 0:
                 print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tdjepa_ray as tdj
 from benchmarks.processes import BARE, on_one_core, tdjepa
-from tdjepa_ray.methods import BUILT_IN, method_class
+from tdjepa_ray.methods import method_class
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.runtime.cluster import connect
 
@@ -23,6 +23,7 @@ class Bench:
     scratch: Path
     peer: list[str]
     device: str
+    methods: list[str]
 
     def cheetah(self, episodes: int) -> Path:
         tdjepa("data", "collect", "cheetah", "--episodes", episodes, "--out", self.scratch / "data")
@@ -97,8 +98,8 @@ def _quickstart(out: Path, seed: int, *words: str) -> dict[str, object]:
 
 
 def methods(bench: Bench) -> Table:
-    """returns with the `small` preset on 200 self-collected cheetah episodes; one seed on a CPU, three on a GPU"""
-    data, tasks, on_gpu = bench.cheetah(200), tdj.domain("cheetah").tasks, bench.device == "cuda"
+    """returns with the `small` preset on 1,000 self-collected cheetah episodes; one seed on a CPU, three on a GPU"""
+    data, tasks, on_gpu = bench.cheetah(1000), tdj.domain("cheetah").tasks, bench.device == "cuda"
 
     def train(method: str, task: str | None, seed: int):
         out = bench.scratch / f"{method}-{task}-{seed}"
@@ -112,7 +113,7 @@ def methods(bench: Bench) -> Table:
                     tasks if method_class(method).needs_reward else [None], SEEDS[: 1 + 2 * on_gpu]
                 )
             ]
-            for method in BUILT_IN
+            for method in bench.methods
         }
         for method, futures in runs.items():
             results = [future.result() for future in futures]

@@ -52,7 +52,9 @@ class Case:
             values |= {f"{network}_depth": shape["L"]}
         values["actor"] = "flow" if values.get("actor") == "noise" else "gaussian"
         values = {key: value for key, value in values.items() if key in method.settings_class.model_fields}
-        agent = method(method.resolve(Situation(), values), self.settings["obs_shape"][0], self.settings.get("A", 1))
+        agent = method(
+            method.resolve(Situation("paper"), values), self.settings["obs_shape"][0], self.settings.get("A", 1)
+        )
         state = our_names(self.group("online."))
         for name, value in our_names(self.group("target.")).items():
             state["target." + name.replace(".", ".copy.", 1)] = value

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from support import TINY
+from toy import new_learner
 
 from tdjepa_ray.api.planning import situation_of
 from tdjepa_ray.config.presets import Situation
@@ -17,7 +19,8 @@ EVERYWHERE = {
     "noise_clip": 0.3, "flow_steps": 10, "flow_learning_rate": 3e-4, "standardise": False, "episodes": None,
     "eval_every": 250_000, "checkpoint_every": 250_000, "log_every": 10_000, "eval_episodes": 10,
     "inference_samples": 10_000, "actor_learning_rate": None, "state_encoder": True, "horizon": 5,
-    "random_goal_probability": 0.375, "intent_goal_probability": 0.5,
+    "random_goal_probability": 0.375, "intent_goal_probability": 0.5, "decay_steps": 0, "adam_beta2": 0.999,
+    "saturation_weight": 0,
 }  # fmt: skip
 DMC = {
     "steps": 3_000_000, "batch_size": 1024, "discount": 0.98, "target_rate": 0.001, "state_depth": 0, "state_size": 256,
@@ -132,3 +135,12 @@ def test_every_setting_is_in_the_manual():
     manual = "".join(path.read_text() for path in (Path(__file__).parents[1] / "docs").glob("*.md"))
     names = {name for method in BUILT_IN for name in method_class(method).settings_class.model_fields}
     assert [name for name in sorted(names | set(BUILT_IN)) if f"`{name}`" not in manual] == []
+
+
+def test_rates_follow_their_own_schedule_however_long_the_run():
+    learner = new_learner("td-jepa", TINY | {"decay_steps": 10, "learning_rate": 0.01, "task_learning_rate": 0.01})
+    rates = []
+    for _ in range(13):
+        learner.update()
+        rates += [group["lr"].item() for group in learner.update.optimiser.param_groups]
+    assert rates == pytest.approx([0.01] * 6 + [0.0082, 0.0064, 0.0046, 0.0028, 0.001, 0.001, 0.001])

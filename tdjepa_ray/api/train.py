@@ -16,7 +16,7 @@ from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.storage import Location, Where
 
 logger = logging.getLogger(__name__)
-_QUICKSTART_DOMAIN, _QUICKSTART_EPISODES = "cheetah", 200
+_QUICKSTART_DOMAIN, _QUICKSTART_EPISODES = "cheetah", 1000
 
 
 @dataclass(frozen=True)

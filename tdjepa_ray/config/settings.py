@@ -45,6 +45,10 @@ class Settings(pydantic.BaseModel):
     discount: Discount = Field(description="γ")
     target_rate: float = Field(gt=0, le=1, description="τ, for every target network")
     learning_rate: Rate = Field(description="η")
+    decay_steps: int = Field(
+        0, ge=0, description="rates fall to a tenth over the second half of these updates; 0: never"
+    )
+    adam_beta2: Discount = Field(0.999, description="Adam's decay of squared gradients")
     standardise: bool = Field(description="scale observations by the dataset's mean and deviation")
 
     actor: Literal["gaussian", "flow"] = Field(description="Gaussian, or the noise actor with flow matching")
@@ -52,6 +56,7 @@ class Settings(pydantic.BaseModel):
     actor_depth: Depth = Field(description="L of the actor")
     actor_learning_rate: Rate | None = Field(None, description="none: η")
     bc_weight: Weight = Field(description="α, the weight of behaviour cloning")
+    saturation_weight: Weight = Field(0.0, description="Q's cost per squared output of the actor, before its tanh")
     noise_scale: Weight = Field(0.2, description="deviation of the Gaussian actor's noise")
     noise_clip: Weight = Field(0.3, description="bound on that noise")
     flow_width: Width = Field(description="w of the velocity field ν")

@@ -26,13 +26,21 @@ class Actor:
     def draw(self, source: Source, count: int) -> Batch:
         return {name: source.normal(count, self.action_size) for name in ("next_action_noise", "actor_noise")}
 
-    def act(self, o: Tensor, z: Tensor, noise: Tensor) -> Tensor:
-        """The action in evaluation."""
+    def output(self, o: Tensor, z: Tensor, noise: Tensor) -> Tensor:
+        """The network's output, before its tanh."""
         raise NotImplementedError
 
-    def sample(self, o: Tensor, z: Tensor, noise: Tensor, clipped: bool = True) -> Tensor:
-        """The action in training."""
-        return self.act(o, z, noise)
+    def perturb(self, action: Tensor, noise: Tensor, clipped: bool) -> Tensor:
+        """What training adds to an action."""
+        return action
+
+    def act(self, o: Tensor, z: Tensor, noise: Tensor) -> Tensor:
+        """The action in evaluation."""
+        return self.output(o, z, noise).tanh()
+
+    def sample(self, o: Tensor, z: Tensor, noise: Tensor) -> Tensor:
+        """The action that targets bootstrap from."""
+        return self.perturb(self.act(o, z, noise), noise, clipped=True)
 
     def reference(self, o: Tensor, batch: Batch) -> Tensor:
         """ā, the action that cloning pulls towards."""
@@ -40,33 +48,35 @@ class Actor:
 
     def terms(self, o: Tensor, z: Tensor, batch: Batch, value: Value, clipped: bool = True) -> dict[str, Term]:
         """L_π = −⟨Q⟩, or with cloning −⟨Q⟩ / sg⟨|Q|⟩ + α·⟨‖â − ā‖²⟩ / A."""
-        action = self.sample(o, z, batch["actor_noise"], clipped)
+        output = self.output(o, z, batch["actor_noise"])
+        action = self.perturb(output.tanh(), batch["actor_noise"], clipped)
         q = value(action)
-        if not self.clones:
-            return {"q": Term(q.mean(), -1.0)}
-        return {
-            "q": Term(q.mean(), -1 / q.detach().abs().mean().clamp_min(1e-12)),
-            "bc": Term(functional.mse_loss(action, self.reference(o, batch)), self.numbers.bc_weight),
+        scale = 1 / q.detach().abs().mean().clamp_min(1e-12) if self.clones else 1.0
+        terms = {
+            "q": Term(q.mean(), -scale),
+            # Not in the paper. At high rates an early, wrong Q drives the tanh so far out that no gradient returns.
+            "saturation": Term(output.square().sum(-1).mean(), scale * self.numbers.saturation_weight),
         }
+        if self.clones:
+            terms["bc"] = Term(functional.mse_loss(action, self.reference(o, batch)), self.numbers.bc_weight)
+        return terms
 
 
 class GaussianActor(Actor):
-    def act(self, o: Tensor, z: Tensor, noise: Tensor) -> Tensor:
-        return self.network(o, torch.cat([o, z], dim=-1)).tanh()
+    def output(self, o: Tensor, z: Tensor, noise: Tensor) -> Tensor:
+        return self.network(o, torch.cat([o, z], dim=-1))
 
-    def sample(self, o: Tensor, z: Tensor, noise: Tensor, clipped: bool = True) -> Tensor:
+    def perturb(self, action: Tensor, noise: Tensor, clipped: bool) -> Tensor:
         offset = noise * self.numbers.noise_scale
-        if clipped:
-            offset = offset.clamp(-self.numbers.noise_clip, self.numbers.noise_clip)
-        action = self.act(o, z, noise) + offset
+        action = action + (offset.clamp(-self.numbers.noise_clip, self.numbers.noise_clip) if clipped else offset)
         return action + (action.clamp(-_ACTION_LIMIT, _ACTION_LIMIT) - action).detach()  # straight through
 
 
 class NoiseActor(Actor):
     """Maps noise ε to an action in one pass."""
 
-    def act(self, o: Tensor, z: Tensor, noise: Tensor) -> Tensor:
-        return self.network(torch.cat([o, noise], dim=-1), torch.cat([o, z, noise], dim=-1)).tanh()
+    def output(self, o: Tensor, z: Tensor, noise: Tensor) -> Tensor:
+        return self.network(torch.cat([o, noise], dim=-1), torch.cat([o, z, noise], dim=-1))
 
 
 class FlowActor(NoiseActor):

@@ -41,7 +41,7 @@ class Td3(Agent):
         values = {"critic_width": width, "critic_depth": depth, "actor_depth": depth, "critic_norm": ogbench}
         values |= {"actor_learning_rate": None}
         if not situation.paper:
-            return values
+            return values | {"saturation_weight": 0.001}  # its Q is many times smaller than Tᵀz
         return values | {
             "steps": 1_000_000 if ogbench or pixels else 3_000_000,
             "discount": 0.99 if ogbench else 0.98,

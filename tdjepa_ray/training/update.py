@@ -25,8 +25,12 @@ class Update:
         by_rate: dict[float, list[Tensor]] = {}
         for name, weight in self.parameters.items():
             by_rate.setdefault(agent.rates[name.partition(".")[0]], []).append(weight)
-        groups = [{"params": weights, "lr": torch.tensor(rate, device=device)} for rate, weights in by_rate.items()]
-        self.optimiser = torch.optim.Adam(groups, fused=True, capturable=device.type == "cuda")
+        groups = [
+            {"params": weights, "lr": torch.tensor(float(rate), device=device)} for rate, weights in by_rate.items()
+        ]
+        betas = (0.9, agent.settings.adam_beta2)
+        self.optimiser = torch.optim.Adam(groups, betas=betas, fused=True, capturable=device.type == "cuda")
+        self._initial_rates = list(by_rate)
         for weight in self.parameters.values():
             moments = {"exp_avg": torch.zeros_like(weight), "exp_avg_sq": torch.zeros_like(weight)}
             self.optimiser.state[weight] = {"step": torch.zeros((), device=device), **moments}
@@ -44,6 +48,8 @@ class Update:
         self.optimiser.zero_grad(set_to_none=True)
         losses = self.losses(self.draw())
         losses.total.backward()
+        if self.agent.settings.decay_steps:
+            self._decay_rates()
         self.optimiser.step()
         with torch.no_grad():
             torch._foreach_lerp_(self._targets, self._onlines, self.agent.settings.target_rate)
@@ -63,6 +69,13 @@ class Update:
         if self._generator_key in state:
             self.generator.set_state(state[self._generator_key])
         return self._generator_key in state
+
+    def _decay_rates(self) -> None:
+        """Level, then down a line to a tenth at `decay_steps`, and level again. Adam's own counter is the clock."""
+        done = self.optimiser.state[next(iter(self.parameters.values()))]["step"]
+        factor = (1.9 - done * (1.8 / self.agent.settings.decay_steps)).clamp(0.1, 1.0)
+        for group, rate in zip(self.optimiser.param_groups, self._initial_rates, strict=True):
+            torch.mul(factor, rate, out=group["lr"])
 
     @property
     def _generator_key(self) -> str:

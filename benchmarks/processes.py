@@ -23,16 +23,18 @@ class Measured(NamedTuple):
 
 def on_one_core(command: Sequence[object]) -> dict[str, float]:
     """The JSON that `command` prints last."""
-    pinned = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), *map(str, command)]
+    pinned = _pinned(command, max(os.sched_getaffinity(0)))
     printed = subprocess.run(pinned, check=True, stdout=subprocess.PIPE, env=os.environ | {"OMP_NUM_THREADS": "1"})
     return json.loads(printed.stdout.splitlines()[-1])
 
 
-def tdjepa(*words: object, memory: bool = False, until: Callable[[], bool] | None = None) -> Measured:
+def tdjepa(
+    *words: object, core: int | None = None, memory: bool = False, until: Callable[[], bool] | None = None
+) -> Measured:
     """Time the command to its end, or to the moment when `until` first holds."""
     with tempfile.TemporaryFile("w+") as log:
         start, peak, reached = time.perf_counter(), 0, None
-        process = psutil.Popen([*TDJEPA, *map(str, words)], stdout=log, stderr=log)
+        process = psutil.Popen(_pinned([*TDJEPA, *words], core), stdout=log, stderr=log)
         while process.poll() is None:
             if until and reached is None and until():
                 reached = time.perf_counter()
@@ -42,6 +44,10 @@ def tdjepa(*words: object, memory: bool = False, until: Callable[[], bool] | Non
             log.seek(0)
             raise RuntimeError(f"tdjepa {words} failed:\n{log.read()}")
     return Measured((reached or time.perf_counter()) - start, peak)
+
+
+def _pinned(command: Sequence[object], core: int | None) -> list[str]:
+    return [str(word) for word in (command if core is None else ("taskset", "--cpu-list", core, *command))]
 
 
 def _memory(process: psutil.Process) -> int:

@@ -3,16 +3,17 @@
 import os
 import statistics
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from queue import Queue
 
 import tdjepa_ray as tdj
 from benchmarks.processes import BARE, on_one_core, tdjepa
 from tdjepa_ray.methods import method_class
+from tdjepa_ray.policy.tasks import data_scores
 from tdjepa_ray.runs.run import Run
-from tdjepa_ray.runtime.cluster import connect
 
 Table = Iterator[dict[str, object]]
 SEEDS = (0, 1, 2)
@@ -100,29 +101,35 @@ def _quickstart(out: Path, seed: int, *words: str) -> dict[str, object]:
 def methods(bench: Bench) -> Table:
     """returns with the `small` preset on 1,000 self-collected cheetah episodes; one seed on a CPU, three on a GPU"""
     data, tasks, on_gpu = bench.cheetah(1000), tdj.domain("cheetah").tasks, bench.device == "cuda"
+    cores: Queue[int | None] = Queue()
+    for core in [None] if on_gpu else os.sched_getaffinity(0):
+        cores.put(core)
 
-    def train(method: str, task: str | None, seed: int):
-        out = bench.scratch / f"{method}-{task}-{seed}"
-        return tdj.train(data, out, method=method, tasks=task, seed=seed, cpus=1, set={"clip": False})
+    def train(method: str, task: str | None, seed: int) -> Run:
+        out, core = bench.scratch / f"{method}-{task}-{seed}", cores.get()
+        words = "--data", data, "--out", out, "--method", method, "--seed", seed, "--set", "clip=false"
+        try:
+            tdjepa("train", *words, *(("--task", task) if task else ()), core=core)
+        finally:
+            cores.put(core)
+        return Run.open(out)
 
-    with connect(), ThreadPoolExecutor(1 if on_gpu else len(os.sched_getaffinity(0))) as threads:
-        runs = {
-            method: [
-                threads.submit(train, method, task, seed)
-                for task, seed in product(
-                    tasks if method_class(method).needs_reward else [None], SEEDS[: 1 + 2 * on_gpu]
-                )
-            ]
-            for method in bench.methods
-        }
-        for method, futures in runs.items():
-            results = [future.result() for future in futures]
-            scores = _task_means([result.evaluation["tasks"] for result in results], tasks)
-            own = _task_means([result.data_scores for result in results], tasks)
-            rate = statistics.median(line["updates_per_second"] for line in Run.open(results[0].run).metrics.read())
-            row = {"method": f"`{method}`"} | {name: f"{score:.0f}" for name, score in scores.items()}
-            yield row | {"times the data's": f"{scores['mean'] / own['mean']:.1f}", "updates/s": f"{rate:.0f}"}
-        yield {"method": "the data"} | {name: f"{score:.0f}" for name, score in own.items()} | {"ratio": "", "rate": ""}
+    def submit(method: str) -> list[Future[Run]]:
+        cases = product(tasks if method_class(method).needs_reward else [None], SEEDS if on_gpu else SEEDS[:1])
+        return [threads.submit(train, method, task, seed) for task, seed in cases]
+
+    with ThreadPoolExecutor(cores.qsize()) as threads:
+        for method, futures in {method: submit(method) for method in bench.methods}.items():
+            runs = [future.result() for future in futures]
+            scores = _task_means([run.evaluations.read()[-1]["tasks"] for run in runs], tasks)
+            own = _task_means([data_scores(run.config, run.sample(), tasks) for run in runs], tasks)
+            yield _method_row(f"`{method}`", scores, own)
+        yield _method_row("the data", own, own)
+
+
+def _method_row(name: str, scores: dict[str, float], own: dict[str, float]) -> dict[str, object]:
+    ratio = {"times the data's": f"{scores['mean'] / own['mean']:.1f}"}
+    return {"method": name} | {task: f"{score:.0f}" for task, score in scores.items()} | ratio
 
 
 def _task_means(scores: list[dict[str, float]], tasks: tuple[str, ...]) -> dict[str, float]:

@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -80,7 +79,10 @@ def _blocks(name: str, make: Callable[[int], Iterator[pa.Table]], count: int, cp
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    logger = logging.getLogger("ray.data")
-    to_files = [handler for handler in logger.handlers if handler.name != "console"]
-    with mock.patch.object(logger, "handlers", to_files):
+    """Ray Data's messages still reach its log file."""
+    consoles = [handler for handler in logging.getLogger("ray.data").handlers if handler.name == "console"]
+    with ExitStack() as stack:
+        for console in consoles:
+            console.addFilter(mute := lambda record: False)
+            stack.callback(console.removeFilter, mute)
         yield

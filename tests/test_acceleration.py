@@ -3,7 +3,7 @@
 import pytest
 import torch
 from support import TINY
-from toy import finish, new_learner
+from toy import finish, new_learner, random_walks
 
 from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.training.acceleration import accelerate
@@ -49,6 +49,13 @@ def test_a_miscompiled_step_is_refused(update, fault, message):
     assert_same(update.state(), start)
 
 
+def test_a_loss_that_cannot_be_traced_is_refused(update):
+    losses = update.agent.losses
+    update.agent.losses = lambda batch: losses(batch) if batch["action"].sum() > -99 else None
+    with pytest.raises(TdjepaError, match=r"cannot run here.*compile=false"):
+        accelerate(update, False, True, backend="eager")
+
+
 def test_the_actor_loss_computes_no_weight_gradient_outside_the_actor(update):
     agent, terms = update.agent, update.agent.policy.terms
     seen = {}
@@ -69,12 +76,11 @@ def test_inductor_with_bf16_passes_the_proof_and_trains():
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_cuda_graph_draws_fresh_batches_and_resumes(update):
-    import toy
-
-    lengths, columns = toy.random_walks()
+    lengths, columns = random_walks()
     generator = torch.Generator("cuda").manual_seed(0)
     buffer = ReplayBuffer(lengths, 2, 2, 1, generator)
     buffer.fill(0, columns)
+    buffer.seal()
     on_gpu = Update(update.agent.cuda(), buffer, generator)
     step = accelerate(on_gpu, bf16=True, compiled=True)
     start = on_gpu.state()

@@ -12,11 +12,14 @@ from tdjepa_ray.training.buffer import ReplayBuffer
 episode_lengths = st.lists(st.integers(1, 9), min_size=1, max_size=8).map(np.array)
 
 
-def labelled_buffer(lengths, horizon=1):
+def labelled_buffer(lengths, horizon=1, terminal_episodes=()):
     """Each observation is its own (episode, step)."""
     rows = numbering(lengths + 1, 0)
     buffer = ReplayBuffer(lengths, 2, 1, horizon, torch.Generator().manual_seed(0))
     buffer.fill(0, {"observation": np.stack([rows["episode"], rows["step"]], axis=1)})
+    last = np.diff(rows["episode"], append=-1) != 0
+    buffer.fill(0, {"terminated": last & np.isin(rows["episode"], terminal_episodes)})
+    buffer.seal()
     return buffer
 
 
@@ -28,6 +31,14 @@ def test_rows_are_exactly_those_with_a_horizon_ahead_and_equally_likely(lengths,
     valid = [[episode, step] for episode, length in enumerate(lengths) for step in range(length - horizon + 1)]
     assert drawn.tolist() == valid
     assert counts.numpy() == pytest.approx(40_000 / len(valid), rel=0.2)
+
+
+def test_sequences_run_into_a_terminal_state_and_stay_there():
+    buffer = labelled_buffer(np.array([2, 2, 4]), horizon=3, terminal_episodes=[1])
+    rows = buffer.rows(200).unique()
+    assert buffer.observation(rows).tolist() == [[1, 0], [1, 1], [2, 0], [2, 1]]
+    assert buffer.terminated(rows + 1).tolist() == [False, True, False, False]
+    assert buffer.observation(buffer.ahead(rows, torch.tensor(3))).tolist() == [[1, 2], [1, 2], [2, 3], [2, 4]]
 
 
 @given(episode_lengths, st.sampled_from([0.0, 0.5, 0.999999]))
@@ -47,6 +58,8 @@ def test_the_distance_to_a_future_state_is_geometric_and_overshoot_is_clipped():
 
 def test_every_row_of_a_dataset_beyond_float32_precision_can_be_drawn():
     buffer = ReplayBuffer(np.array([2**26]), 1, 1, 1, torch.Generator().manual_seed(0))
+    buffer.fill(2**26, {"terminated": np.zeros(1, bool)})
+    buffer.seal()
     rows = buffer.rows(4000)
     assert (rows[rows > 2**25] % 4).unique().tolist() == [0, 1, 2, 3]
 

@@ -17,6 +17,7 @@ from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.manifest import Statistics, sum_digests
 from tdjepa_ray.datasets.rows import digest, from_table, join_episodes
 from tdjepa_ray.datasets.writer import DatasetWriter
+from tdjepa_ray.runtime import placement
 
 
 def test_other_tools_read_a_dataset(cheetah_data):
@@ -91,6 +92,9 @@ def test_an_interrupted_collection_continues_and_a_finished_one_is_left_alone(cl
     written = kept.stat().st_mtime_ns
     tdjepa("data", "info", tmp_path / "data").assert_refused("unfinished")
     tdjepa(*command, "--seed", 1).assert_refused("seed=0, not 1")
+    with monkeypatch.context() as patch, placement.reserve([{"CPU": placement.cluster_cpus()}]):
+        patch.setattr(placement, "PATIENCE_SECONDS", 0.5)
+        tdjepa(*command).assert_refused("did not free")
 
     assert tdjepa(*command).status == tdjepa(*command).status == 0
     assert kept.stat().st_mtime_ns == written

@@ -5,9 +5,7 @@ from golden_cases import FOLDER, STATISTICS, Case, assert_matches, our_names
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent, whiten
 from tdjepa_ray.networks import project
 
-LOSS_CASES = sorted(
-    path.stem for path in FOLDER.iterdir() if not path.stem.startswith(("infer", "goal_z", "td_jepa_pixels"))
-)
+LOSS_CASES = sorted(path.stem for path in FOLDER.iterdir() if not path.stem.startswith(("infer", "goal_z")))
 METRIC_NAMES = {"total": "loss", "actor_total": "actor_loss", "q_mean": "q"}
 
 

@@ -39,6 +39,7 @@ def test_a_policy_takes_one_observation_or_a_batch(agent):
     assert policy(observations[2].tolist()) == pytest.approx(actions[2], abs=1e-5)
     assert np.linalg.norm(policy.z) == pytest.approx(8**0.5)
     assert np.array_equal(agent.policy(z=policy.z)(observations), actions)
+    assert agent.policy(z=policy.z / 9).z == pytest.approx(policy.z)
     assert not np.allclose(agent.policy(task="run")(observations), actions)
 
 
@@ -64,6 +65,7 @@ def test_a_reward_function_sees_the_state_arrived_in_and_finds_the_named_tasks_z
         (lambda agent: agent.policy(reward=lambda batch: 0 * batch["step"]), "zero on all 6,000"),
         (lambda agent: agent.policy(reward=lambda batch: batch["action"]), r"shape \[6000, 6\]"),
         (lambda agent: agent.policy(reward=lambda batch: np.nan * batch["step"]), "NaN"),
+        (lambda agent: agent.policy(z=[0] * 8), "not zero"),
         (lambda agent: agent.policy(z=[1, 2]), "8 entries"),
         (lambda agent: agent.policy(task="run")(np.zeros((3, 18))), "17 entries"),
         (lambda agent: agent.policy(task="run")(np.full(17, np.nan)), "NaN"),

@@ -1,6 +1,7 @@
 """The `paper` preset against the authors' launch settings, written out here a second time."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ EVERYWHERE = {
     "eval_every": 250_000, "checkpoint_every": 250_000, "log_every": 10_000, "eval_episodes": 10,
     "inference_samples": 10_000, "actor_learning_rate": None, "state_encoder": True, "horizon": 5,
     "random_goal_probability": 0.375, "intent_goal_probability": 0.5, "decay_steps": 0, "adam_beta2": 0.999,
-    "saturation_weight": 0,
+    "saturation_weight": 0, "state_learning_rate": None,
 }  # fmt: skip
 DMC = {
     "steps": 3_000_000, "batch_size": 1024, "discount": 0.98, "target_rate": 0.001, "state_depth": 0, "state_size": 256,
@@ -64,6 +65,24 @@ def test_paper_is_the_authors_settings_on_every_domain(method):
         assert set(resolved) - set(wanted) <= {"seed", "clip", "precision", "compile"} | unused_on_dmc
 
 
+@pytest.mark.parametrize(
+    ("method", "domain", "changes"),
+    [
+        ("td-jepa", "walker", {"steps": 2_000_000, "batch_size": 512}),
+        ("fb", "pointmass", {"steps": 2_000_000, "batch_size": 512, "actor_learning_rate": None}),
+        ("rldp", "scene", {"state_depth": 0, "state_size": 256, "ortho_weight": 1}),
+        ("icvf", "scene", {"state_depth": 0}),
+        ("td3", "walker", {"steps": 1_000_000, "batch_size": 512, "target_rate": 0.001}),
+        ("td3", "antmaze-large", {"bc_weight": 0.1}),
+        ("td3", "scene", {"bc_weight": 1}),
+    ],
+)
+def test_paper_from_pixels_differs_only_where_the_authors_do(method, domain, changes):
+    states = situation_of("paper", domain)
+    before, after = (method_class(method).resolve(each, {}) for each in (states, replace(states, pixels=True)))
+    assert dict(set(after) - set(before)) == changes
+
+
 def test_walker_networks_have_the_papers_sizes():
     method = method_class("td-jepa")
     agent = method(method.resolve(Situation("paper", "walker"), {}), 24, 6)
@@ -91,7 +110,7 @@ def test_walker_networks_have_the_papers_sizes():
 def test_each_network_learns_at_its_rate(method, rates):
     chosen = {"learning_rate": 1, "task_learning_rate": 10, "actor_learning_rate": 100, "flow_learning_rate": 1000}
     agent = method_class(method)
-    settings = agent.resolve(Situation(), chosen | {"actor": "flow", "bc_weight": 1})
+    settings = agent.resolve(Situation("paper"), chosen | {"actor": "flow", "bc_weight": 1})
     assert agent(settings, 3, 2).rates == rates | {"actor": 100, "velocity": 1000}
 
 

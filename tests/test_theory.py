@@ -291,6 +291,7 @@ def all_episodes(generator):
     states, choices = (np.concatenate(column) for column in zip(*episodes, strict=True))
     actions = (2 * choices[:, None] - 1).astype(np.float32)
     buffer.fill(0, {"observation": ONE_HOT.numpy()[states], "action": actions, "terminated": states == TERMINAL})
+    buffer.seal()
     return buffer
 
 
@@ -300,7 +301,7 @@ def agent_with_only_its_successor_networks_free(seed):
     # With every z a state's features and no action noise, there are a few policies, each known exactly.
     exact = {"goal_z_probability": 1.0, "noise_scale": 0.0}
     method = method_class("td-jepa")
-    agent = method.fresh(method.resolve(Situation(), sizes | training | exact), len(ONE_HOT), 1, seed)
+    agent = method.fresh(method.resolve(Situation("paper"), sizes | training | exact), len(ONE_HOT), 1, seed)
     agent.rates |= {"state_head": 0.0, "task_head": 0.0, "actor": 0.0}
     with torch.no_grad():
         agent.actor.body[-1].weight.mul_(1e6)  # saturates tanh, so that the actor takes only the data's two actions

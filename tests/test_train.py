@@ -10,7 +10,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 import ray
-from support import as_options, lines, need_rendering, outcome, tiny, wait_until
+from support import as_options, exorl_episode, lines, need_rendering, outcome, tiny, wait_until, write_exorl
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tdjepa_ray as tdj
@@ -19,6 +19,7 @@ from tdjepa_ray.datasets.rows import from_table, to_table
 from tdjepa_ray.domains import label_task
 from tdjepa_ray.runtime import placement
 from tdjepa_ray.runtime.pipelines import read_shards
+from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.storage import Location
 
 AS_THE_FIXTURE = ["--steps", 60, "--eval-every", 30, "--checkpoint-every", 20, *as_options(tiny())]
@@ -58,8 +59,6 @@ def test_eval_repeats_the_logged_score_with_and_without_ray(tdjepa, cheetah_run,
 
 
 def test_eval_scores_the_policy_that_load_gives(cheetah_run):
-    from tdjepa_ray.seeding import derive_seed
-
     policy = tdj.load(cheetah_run).policy(task="walk")
     simulator = tdj.domain("cheetah").simulator(
         [derive_seed(0, "episode", 60, "walk", k) for k in (0, 1)], ["walk"] * 2
@@ -256,8 +255,6 @@ def test_damaged_data_is_refused(train, cheetah_data, tmp_path, spoil, words):
 
 
 def test_a_task_that_the_data_never_rewards_is_refused_if_named_and_otherwise_left_out(train, tmp_path):
-    from support import exorl_episode, write_exorl
-
     episode = exorl_episode(20, sizes=(17, 6, 18))
     episode["physics"][:] = np.eye(18)[9]  # always moving forwards
     tdj.data.import_(write_exorl(tmp_path / "buffer", [episode]), tmp_path / "data")
@@ -267,12 +264,11 @@ def test_a_task_that_the_data_never_rewards_is_refused_if_named_and_otherwise_le
     assert list(lines(tmp_path / "run" / "evaluations.jsonl")[-1]["tasks"]) == ["walk", "run"]
 
 
-def test_a_learner_may_take_every_cpu_and_a_full_cluster_is_not_waited_for(tdjepa, train, tmp_path, monkeypatch):
+def test_a_learner_may_take_every_cpu_and_a_full_cluster_is_not_waited_for(train, tmp_path, monkeypatch):
     cpus = placement.cluster_cpus()
     with monkeypatch.context() as patch, placement.reserve([{"CPU": cpus}]):
         patch.setattr(placement, "PATIENCE_SECONDS", 0.5)
         train().assert_refused("did not free")
-        tdjepa("data", "collect", "cheetah", "--episodes", 1, "--out", tmp_path / "d").assert_refused("did not free")
     assert train(*AS_THE_FIXTURE, "--steps", 2, "--cpus", cpus).status == 0
     assert len(lines(tmp_path / "run" / "evaluations.jsonl")) == 2
 

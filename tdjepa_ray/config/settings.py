@@ -102,6 +102,7 @@ class TwoEncoderSettings(ZeroShotSettings):
     state_size: Size = Field(description="d_φ")
     state_width: Width = Field(description="w of the state head φ")
     state_depth: Depth = Field(description="L of the state head φ; 0: linear")
+    state_learning_rate: Rate | None = Field(None, description="of the state head φ; none: η")
 
 
 class OrthonormalSettings(ZeroShotSettings):

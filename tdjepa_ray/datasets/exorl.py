@@ -110,7 +110,7 @@ def _aligned(arrays: Rows, where: str) -> Rows:
     columns = {
         k: values[:, 0] if values.shape[1] == 1 and k not in _VECTORS else values for k, values in columns.items()
     }
-    for name in ("episode", "step", "terminated"):
+    for name in ("episode", "step", "terminated", "pixels"):
         if name in columns:
             raise UserError(f"{where} has an array {name!r}, which is no part of ExoRL's format. Rename it.")
     columns["action"] = np.concatenate([columns["action"][1:], np.zeros_like(columns["action"][:1])])

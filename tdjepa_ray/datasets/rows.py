@@ -101,14 +101,15 @@ def to_parquet(rows: Rows, metadata: Mapping[str, str] | None = None) -> bytes:
     content = io.BytesIO()
     table = to_table(rows).replace_schema_metadata(metadata)
     # Dictionaries and statistics of floats cost more time than they save.
-    pq.write_table(table, content, compression="zstd", use_dictionary=False, write_statistics=["episode", "step"])
+    options = {"use_dictionary": False, "write_statistics": ["episode", "step"], "write_page_checksum": True}
+    pq.write_table(table, content, compression="zstd", **options)
     return content.getvalue()
 
 
-def read_parquet(file: Location, columns: Sequence[str] | None = None) -> Rows:
+def read_parquet(file: Location) -> Rows:
     with file.open() as stream:
         try:
-            return from_table(pq.ParquetFile(stream).read(columns, use_threads=False))
+            return from_table(pq.ParquetFile(stream, page_checksum_verification=True).read(use_threads=False))
         except (pa.ArrowException, OSError, ValueError) as error:
             raise UserError(f"{file} is corrupt ({str(error).splitlines()[0]}). Restore it from a copy.") from None
 

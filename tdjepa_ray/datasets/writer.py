@@ -20,12 +20,31 @@ _SUMMARY_KEY = "tdjepa.summary"
 SHARD_BYTES = 32 * 2**20  # what importers aim at, before compression
 
 
+class BadInput(UserError):
+    """The input has to change, and mended input must not meet shards of the old one."""
+
+
+@contextmanager
+def _blaming_input() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise BadInput(str(error)) from None
+
+
 @dataclass(frozen=True)
 class Job:
     """Work for one task: `produce` yields the checked rows of each of `shards` in turn."""
 
     shards: range
     produce: Callable[[], Iterable[Rows]]
+
+    def encoded(self, done: set[int]) -> Iterator[tuple[int, bytes]]:
+        """The Parquet file of each shard that is not `done`."""
+        with _blaming_input():
+            for index, rows in zip(self.shards, self.produce(), strict=True):
+                if index not in done:
+                    yield index, _encode(rows)
 
 
 @dataclass(frozen=True)
@@ -48,7 +67,7 @@ class Summary(Frozen):
         return dict(enumerate(np.repeat(*np.array(self.sizes).T).tolist(), start=self.first_episode))
 
 
-def encode_shard(rows: Rows) -> bytes:
+def _encode(rows: Rows) -> bytes:
     episode = rows["episode"]
     acted = episode[:-1] == episode[1:]  # an episode's last action is unused
     summary = Summary(
@@ -88,9 +107,9 @@ class DatasetWriter:
             writer = cls(folder, recipe)
             try:
                 yield writer
-            except UserError:
-                # The input has to change, and mended input must not meet shards of the old one.
-                writer._abandon()
+            except UserError as error:
+                if isinstance(error, BadInput) or not writer.summaries:
+                    writer._abandon()
                 raise
 
     def remaining_jobs(self) -> list[Job]:
@@ -110,6 +129,7 @@ class DatasetWriter:
         (self.folder / PLAN).remove()
         return Dataset.open(self.folder.path)
 
+    @_blaming_input()
     def _manifest(self) -> Manifest:
         summaries = [self.summaries[index] for index in self._shards]
         sizes: Counter[int] = Counter()

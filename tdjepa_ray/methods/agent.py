@@ -19,10 +19,13 @@ class Source(Protocol):
     """The data and the randomness that a batch is drawn from. A row is an index of a state; all is on the device."""
 
     def rows(self, count: int) -> Tensor:
-        """Uniform over the states that the agent's `horizon` of steps follows in the same episode."""
+        """Uniform over the states that are followed by the agent's `horizon` of steps, or by a terminal state."""
+
+    def ahead(self, rows: Tensor, steps: Tensor) -> Tensor:
+        """`steps` on, stopping at the episode's last state."""
 
     def future(self, rows: Tensor, discount: Tensor) -> Tensor:
-        """k ≥ 1 steps on, with Pr(k) = (1 − β)·β^(k−1), stopping at the episode's last state."""
+        """`ahead` by k ≥ 1, with Pr(k) = (1 − β)·β^(k−1)."""
 
     def observation(self, rows: Tensor) -> Tensor: ...
     def action(self, rows: Tensor) -> Tensor: ...

@@ -1,7 +1,10 @@
 """BYOL*: ψ(s) and the action predict the target features of the next state."""
 
+from typing import Any
+
 from torch import Tensor
 
+from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.methods.agent import Term
 from tdjepa_ray.methods.losses import squared_distance
 from tdjepa_ray.methods.sequences import Dynamics
@@ -10,6 +13,11 @@ from tdjepa_ray.methods.zero_shot import Step
 
 
 class Byol(SuccessorFeatures):
+    @classmethod
+    def defaults(cls, situation: Situation) -> dict[str, Any]:
+        # Nothing regularises φ, and at the small preset's rate it shrinks to a few directions.
+        return super().defaults(situation) | ({} if situation.paper else {"state_learning_rate": 1e-4})
+
     def build(self) -> None:
         super().build()
         self.dynamics = self.add("dynamics", Dynamics(self, self.action_size), self.settings.learning_rate)

@@ -60,7 +60,9 @@ class Icvf(SuccessorFeatures):
 
     @classmethod
     def defaults(cls, situation: Situation) -> dict[str, Any]:
-        return super().defaults(situation) | {"expectile": 0.9, "state_size": preset_values(situation)["task_size"]}
+        values = super().defaults(situation) | {"expectile": 0.9, "state_size": preset_values(situation)["task_size"]}
+        # Nothing regularises either head, and they do not bear the small preset's rates.
+        return values if situation.paper else values | {"state_learning_rate": 1e-4, "task_learning_rate": 2e-4}
 
     def build(self) -> None:
         super().build()

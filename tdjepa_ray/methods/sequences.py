@@ -18,8 +18,8 @@ class SequenceAgent(ZeroShotAgent):
     """Also draws each row's next H steps: `actions` [H, B, A] and the `observations` [H, B, ·] that they lead to."""
 
     def draw(self, source: Source, rows: Tensor) -> Batch:
-        steps = rows + torch.arange(self.horizon, device=rows.device)[:, None]
-        sequence = {"actions": source.action(steps), "observations": source.observation(steps + 1)}
+        steps = source.ahead(rows, torch.arange(self.horizon + 1, device=rows.device)[:, None])
+        sequence = {"actions": source.action(steps[:-1]), "observations": source.observation(steps[1:])}
         return super().draw(source, rows) | sequence
 
     def sequence_features(self, batch: Batch, target: bool = True) -> Tensor:

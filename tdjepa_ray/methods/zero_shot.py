@@ -73,7 +73,7 @@ class ZeroShotAgent(Agent):
         """Add φ, and return its output size."""
         s, inputs = self.settings, self.observation_size
         head = Head(inputs, s.state_width, s.state_depth, s.state_size) if s.state_encoder else nn.Identity()
-        self.add("state_head", head, s.learning_rate, target=True)
+        self.add("state_head", head, s.state_learning_rate or s.learning_rate, target=True)
         return s.state_size if s.state_encoder else inputs
 
     def state_features(self, seen: Tensor) -> Tensor:

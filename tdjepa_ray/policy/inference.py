@@ -43,7 +43,14 @@ def infer_z(agent: ZeroShotAgent, features: np.ndarray, reward: np.ndarray) -> n
     reward = reward / np.abs(reward).max()  # only the direction matters, and a faint reward must not underflow
     average = agent.inference == "average"
     z = reward @ features if average else np.linalg.lstsq(features, reward, rcond=_RANK_TOLERANCE)[0]
-    length = np.linalg.norm(z)
-    if not 0 < length < np.inf:
+    if not (z.any() and np.isfinite(z).all()):
         raise UserError("The agent's features express none of this reward. Check feature_rank in metrics.jsonl.")
-    return (z * np.sqrt(len(z)) / length).astype(np.float32)
+    return on_sphere(z)
+
+
+def on_sphere(z: np.ndarray) -> np.ndarray:
+    """`z` at the length √d, the only one that the actor has seen. One that is there already keeps its bits."""
+    if z.ndim != 1 or not z.any():
+        raise UserError(f"z must be one vector that is not zero, but is {np.array2string(z, threshold=6)}.")
+    factor = np.sqrt(len(z)) / np.linalg.norm(z.astype(np.float64))
+    return (z if abs(factor - 1) < 1e-6 else z * factor).astype(np.float32)

@@ -11,7 +11,7 @@ from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
-from tdjepa_ray.policy.inference import checked_reward, infer_z, reward_features
+from tdjepa_ray.policy.inference import checked_reward, infer_z, on_sphere, reward_features
 from tdjepa_ray.policy.policy import Policy, checked_array
 from tdjepa_ray.policy.tasks import named_tasks, task_rewards
 from tdjepa_ray.runs.config import RunConfig
@@ -60,7 +60,7 @@ class TrainedAgent:
             vector = self.infer("", checked_reward(labels, len(self.sample["action"]), "function's result"), seed)
         else:
             assert z is not None
-            vector = checked_array(z, len(self.network.mean), "task vector z")
+            vector = on_sphere(checked_array(z, len(self.network.mean), "task vector z"))
         return self.policy_for(vector, seed)
 
     def policy_for(self, z: np.ndarray, seed: int) -> Policy:

@@ -13,7 +13,7 @@ import ray.data
 from tdjepa_ray import progress
 from tdjepa_ray.datasets.dataset import Dataset, arrivals
 from tdjepa_ray.datasets.rows import Rows, to_table
-from tdjepa_ray.datasets.writer import DatasetWriter, Job, encode_shard
+from tdjepa_ray.datasets.writer import DatasetWriter, Job
 from tdjepa_ray.runtime.cluster import own_errors
 from tdjepa_ray.runtime.placement import cluster_cpus, reserve
 
@@ -45,9 +45,8 @@ def read_shards(dataset: Dataset, rows: int, label: Labeller | None, whole: bool
 
 
 def _encode(jobs: list[Job], done: set[int], number: int) -> Iterator[pa.Table]:
-    for index, rows in zip(jobs[number].shards, jobs[number].produce(), strict=True):
-        if index not in done:
-            yield pa.table({"index": [index], "content": pa.array([encode_shard(rows)], pa.large_binary())})
+    for index, content in jobs[number].encoded(done):
+        yield pa.table({"index": [index], "content": pa.array([content], pa.large_binary())})
 
 
 def _read(dataset: Dataset, limit: int, label: Labeller | None, whole: bool, index: int) -> Iterator[pa.Table]:

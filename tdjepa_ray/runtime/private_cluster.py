@@ -15,6 +15,8 @@ import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
+from tdjepa_ray.errors import TdjepaError
+
 logger = logging.getLogger(__name__)
 
 _SYSTEM_CONFIG = {
@@ -45,6 +47,8 @@ def private_cluster(dashboard: bool) -> Iterator[None]:
         stack.callback(lambda: _stop(ours))
         try:
             url = _start(home, dashboard)
+        except OSError as error:
+            raise TdjepaError(f"Ray could not start: {error}. RAY_TMPDIR chooses its folder.") from error
         finally:
             ours += set(psutil.Process().children()) - others
         if url:

@@ -142,8 +142,8 @@ class _Driver:
         collapsed = line.get("feature_rank", _COLLAPSED_RANK) < _COLLAPSED_RANK
         if collapsed and not self.collapsed:
             logger.warning(
-                "The task features have collapsed: their effective rank is %.1f of %d at step %d, so they cannot tell "
-                "tasks apart. Try a larger ortho_weight or a lower task_learning_rate.",
+                "The task features have collapsed: their effective rank is %.1f of %d at step %d. If scores suffer, "
+                "try a lower task_learning_rate, or a larger ortho_weight where the method has one.",
                 *(line["feature_rank"], self.run.config.settings["task_size"], line["step"]),
             )
         self.collapsed = collapsed

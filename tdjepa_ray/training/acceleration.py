@@ -13,6 +13,7 @@ _WARM_UP_STEPS = 3
 # bf16 keeps 8 bits, and a ReLU that it flips changes a gradient by more than that. A wrong graph is off by far more.
 _LOSS_TOLERANCE = 0.05
 _GRADIENT_TOLERANCE = 0.25
+_FALLBACK = "Nothing was trained. Run with --set precision=float32 --set compile=false to train without it."
 
 
 class Evidence(NamedTuple):
@@ -32,17 +33,18 @@ def accelerate(update: Update, bf16: bool, compiled: bool, backend: str = "induc
     if bf16:
         update.agent.use_products_in(torch.bfloat16)
     step: Callable[[], None] = update
-    if compiled:
-        update.losses = torch.compile(update.agent.losses, fullgraph=True, dynamic=False, backend=backend)
-        if update.generator.device.type == "cuda":
-            step = _capture(update)
-    found = _observe(update, step, start)
+    try:
+        if compiled:
+            update.losses = torch.compile(update.agent.losses, fullgraph=True, dynamic=False, backend=backend)
+            if update.generator.device.type == "cuda":
+                step = _capture(update)
+        found = _observe(update, step, start)
+    except RuntimeError as error:  # what torch raises for a missing compiler, a graph break or a failed capture
+        cause = str(error).strip().partition("\n")[0]
+        raise TdjepaError(f"The accelerated update cannot run here: {cause}. {_FALLBACK}") from error
     update.restore(start)
     if difference := _first_difference(expected, found):
-        raise TdjepaError(
-            f"The accelerated update differs from the eager one on the same batch: {difference}. Nothing was trained. "
-            "Run with --set precision=float32 --set compile=false, and please report this."
-        )
+        raise TdjepaError(f"The accelerated update differs from the eager one on one batch: {difference}. {_FALLBACK}")
     return step
 
 

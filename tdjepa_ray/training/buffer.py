@@ -23,18 +23,11 @@ class ReplayBuffer:
     ) -> None:
         """Room for episodes of `lengths` transitions each, on the generator's device."""
         self.generator, self.device = generator, generator.device
-        usable = np.maximum(lengths - horizon + 1, 0)
-        if not usable.any():
-            raise UserError(
-                f"The method needs {horizon} steps in a row, but the longest episode has {lengths.max()}. "
-                f"Use --set horizon={lengths.max()}, or longer episodes."
-            )
-        ends = np.cumsum(lengths + 1)
-        self.size = int(ends[-1])
+        self._horizon = horizon
+        self.size = int(np.sum(lengths + 1))
         self._check_room(self.size * (4 * (observation_size + action_size + 1) + 1))
-        self._last_row = self._tensor(ends - 1)
-        self._usable_through = self._tensor(np.cumsum(usable))
-        self._skipped_before = self._tensor(ends - (lengths + 1) - (np.cumsum(usable) - usable))
+        self._lengths = self._tensor(lengths)
+        self._last_row = (self._lengths + 1).cumsum(0) - 1
         self._columns = {
             "observation": torch.empty(self.size, observation_size, device=self.device),
             "action": torch.empty(self.size, action_size, device=self.device),
@@ -47,6 +40,16 @@ class ReplayBuffer:
         for name, values in columns.items():
             self._columns[name][first_row : first_row + len(values)] = self._tensor(values)
 
+    def seal(self) -> None:
+        """Once every row is in, work out which of them can be drawn."""
+        # A terminal state is absorbing, so sequences may run into it. Otherwise no batch would ever hold one.
+        absorbing = self.terminated(self._last_row)
+        usable = torch.where(absorbing, self._lengths, (self._lengths - self._horizon + 1).clamp_min(0))
+        if not usable.any():
+            raise UserError(f"No episode has the {self._horizon} steps that the method needs. Lower its horizon.")
+        self._usable_through = usable.cumsum(0)
+        self._skipped_before = (self._last_row - self._lengths) - (self._usable_through - usable)
+
     def rows(self, count: int) -> Tensor:
         # float32 has too few values to reach every row of a large dataset.
         fraction = torch.rand(count, dtype=torch.float64, generator=self.generator, device=self.device)
@@ -56,6 +59,9 @@ class ReplayBuffer:
 
     def future(self, rows: Tensor, discount: Tensor) -> Tensor:
         steps = 1 + (torch.log1p(-self.uniform(len(rows))) / discount.log()).clamp_max(self.size).long()
+        return self.ahead(rows, steps)
+
+    def ahead(self, rows: Tensor, steps: Tensor) -> Tensor:
         last = self._last_row.index_select(0, torch.searchsorted(self._last_row, rows))
         return torch.minimum(rows + steps, last)
 

@@ -61,6 +61,7 @@ class Learner:
         on_gpu = self.generator.device.type == "cuda"
         has_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
         bf16 = has_bf16 if self.settings.precision == "auto" else self.settings.precision == "bf16"
+        self.buffer.seal()
         self.update = Update(self.agent, self.buffer, self.generator)
         # The proof runs on the initial weights. Trained ones have gradients near zero, which rounding would swamp.
         self.run_update = accelerate(

@@ -78,7 +78,7 @@ def test_inductor_with_bf16_passes_the_proof_and_trains():
 def test_a_cuda_graph_draws_fresh_batches_and_resumes(update):
     lengths, columns = random_walks()
     generator = torch.Generator("cuda").manual_seed(0)
-    buffer = ReplayBuffer(lengths, 2, 2, 1, generator)
+    buffer = ReplayBuffer(lengths, 4, 2, 1, generator)
     buffer.fill(0, columns)
     buffer.seal()
     on_gpu = Update(update.agent.cuda(), buffer, generator)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from support import TINY
 from torch.nn import functional
-from toy import finish, new_learner
+from toy import finish, move, new_learner
 
 from tdjepa_ray.networks import project
 
@@ -23,9 +23,8 @@ def test_sequences_begin_with_the_transition():
     _, batch, _ = trained("spr")
     assert torch.equal(batch["actions"][0], batch["action"])
     assert torch.equal(batch["observations"][0], batch["next_observation"])
-    torch.testing.assert_close(
-        batch["observations"][1:], (batch["observations"][:-1] + 0.2 * batch["actions"][1:]).clamp(-1, 1)
-    )
+    observations, actions = batch["observations"].numpy(), batch["actions"].numpy()
+    assert observations[1:] == pytest.approx(move(observations[:-1], actions[1:]), abs=1e-6)
 
 
 def test_cpc_is_info_nce_over_the_batch():

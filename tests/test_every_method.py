@@ -137,25 +137,32 @@ def test_unusual_settings_train_and_act(method):
         learner = new_learner(method, TINY | settings | {"steps": 3})
         assert np.isfinite(finish(learner)[-1].metrics["loss"])
         z = torch.ones(5, getattr(learner.settings, "task_size", 0))
-        assert learner.agent.act(torch.randn(5, 2), z, torch.randn(5, 2)).abs().max() <= 1
+        assert learner.agent.act(torch.randn(5, 4), z, torch.randn(5, 2)).abs().max() <= 1
 
 
 @pytest.mark.slow
 @every_agent
 def test_a_toy_problem_is_really_learned(method, actor):
     widths = dict.fromkeys(("actor_width", "successor_width", "critic_width", "task_width", "flow_width"), 64)
-    settings = {"steps": 1000, "batch_size": 64, "discount": 0.8, "future_discount": 0.8, "ortho_weight": 1.0}
-    settings |= {"task_size": 8, "state_size": 8, "task_depth": 2, "flow_steps": 4, "flow_depth": 2}
+    settings = {
+        "steps": 600,
+        "decay_steps": 600,
+        "batch_size": 64,
+        "discount": 0.8,
+        "future_discount": 0.8,
+        "ortho_weight": 1.0,
+    }
+    settings |= {"task_size": 16, "state_size": 16, "flow_steps": 4, "flow_depth": 2}
     learner = new_learner(method, widths | settings | ACTORS[actor])
-    agent = TrainedAgent(learner.config, 1000, finish(learner)[-1].checkpoint[WEIGHTS], toy.random_walks()[1])
+    agent = TrainedAgent(learner.config, 600, finish(learner)[-1].checkpoint[WEIGHTS], toy.random_walks()[1])
 
     distances = []
     for goal in toy.GOALS[:1] if method_class(method).needs_reward else toy.GOALS:
         z = agent.infer("goal", toy.reward(agent.sample["observation"], goal), seed=0)
         policy = agent.policy_for(z, seed=0)
-        position = np.random.default_rng(1).uniform(-1, 1, (50, 2))
+        position = toy.observe(np.random.default_rng(1).uniform(-np.pi, np.pi, (50, 2)))
         for _ in range(20):
             position = toy.move(position, policy(position))
-        distances.append(np.linalg.norm(position - goal, axis=-1).mean())
-    # Standing still scores 1.06, and rushing to the goal's corner 0.6.
-    assert np.mean(distances) < 0.4, distances
+        distances.append(toy.distance(position, goal).mean())
+    # Standing still, or any policy that ignores the goal, scores 1.9.
+    assert np.mean(distances) < 0.6, distances

@@ -1,4 +1,4 @@
-"""A point on a square that moves where it is pushed, and learners on random walks of it."""
+"""Two dials that turn as they are pushed, and learners on random walks of them. No wall holds a dial at its goal."""
 
 import numpy as np
 from support import known_to
@@ -9,17 +9,25 @@ from tdjepa_ray.methods import BUILT_IN, method_class
 from tdjepa_ray.runs.config import DataFacts, RunConfig
 from tdjepa_ray.training.learner import Learner
 
-GOALS = np.array([[0.6, 0.6], [-0.6, 0.5], [0.5, -0.6], [-0.6, -0.6]])
+GOALS = np.array([[0.5, 2.0], [-2.0, 1.0], [2.5, -1.0], [-1.0, -2.5]])
 ACTORS = {"gaussian": {"actor": "gaussian"}, "flow": {"actor": "flow", "actor_input": "trunk", "bc_weight": 0.03}}
 EVERY_AGENT = [(method, actor) for method in BUILT_IN for actor in ACTORS]
 
 
-def move(position, action):
-    return np.clip(position + 0.2 * action, -1, 1).astype(np.float32)
+def observe(angles):
+    return np.concatenate([np.cos(angles), np.sin(angles)], axis=-1).astype(np.float32)
 
 
-def reward(position, goal):
-    return np.exp(-np.square(position - goal).sum(-1) / 0.25)
+def move(observation, action):
+    return observe(np.arctan2(observation[..., 2:], observation[..., :2]) + 0.5 * action)
+
+
+def distance(observation, goal):
+    return np.linalg.norm(observation - observe(goal), axis=-1)
+
+
+def reward(observation, goal):
+    return np.exp(-np.square(distance(observation, goal)) / 2)
 
 
 def random_walks(episodes=200):
@@ -27,7 +35,7 @@ def random_walks(episodes=200):
     random = np.random.default_rng(0)
     lengths = random.integers(1, 31, episodes)
     actions = random.uniform(-1, 1, (episodes, 31, 2)).astype(np.float32)
-    positions = [random.uniform(-1, 1, (episodes, 2)).astype(np.float32)]
+    positions = [observe(random.uniform(-np.pi, np.pi, (episodes, 2)))]
     for step in range(30):
         positions.append(move(positions[-1], actions[:, step]))
     kept = np.arange(31) <= lengths[:, None]
@@ -47,7 +55,7 @@ def new_learner(method, settings, checkpoint=None):
             location="",
             content_hash="",
             source=Origin(kind="toy", self_collected=True, domain=None, details={}),
-            observation_size=2,
+            observation_size=4,
             action_low=[-1, -1],
             action_high=[1, 1],
         ),

@@ -41,7 +41,13 @@ class Td3(Agent):
         values = {"critic_width": width, "critic_depth": depth, "actor_depth": depth, "critic_norm": ogbench}
         values |= {"actor_learning_rate": None}
         if not situation.paper:
-            return values | {"saturation_weight": 0.001}  # its Q is many times smaller than Tᵀz
+            # Its Q is many times smaller than Tᵀz, and at the preset's rates it runs past the largest possible return.
+            return values | {
+                "saturation_weight": 0.001,
+                "critic_norm": True,
+                "learning_rate": 1e-3,
+                "target_rate": 0.02,
+            }
         return values | {
             "steps": 1_000_000 if ogbench or pixels else 3_000_000,
             "discount": 0.99 if ogbench else 0.98,

@@ -58,6 +58,12 @@ def test_eval_repeats_the_logged_score_with_and_without_ray(tdjepa, cheetah_run,
     assert tdj.eval(cheetah_run, checkpoint=0) == logged[0] | {"score_name": "return"}
 
 
+def test_eval_covers_every_task_whichever_were_watched_in_training(train, run):
+    assert train("--task", "walk").status == train().status == 0
+    assert json.loads((run / "config.json").read_text())["tasks"] == ["walk"]
+    assert tuple(tdj.eval(run)["tasks"]) == tdj.domain("cheetah").tasks
+
+
 def test_eval_scores_the_policy_that_load_gives(cheetah_run):
     policy = tdj.load(cheetah_run).policy(task="walk")
     simulator = tdj.domain("cheetah").simulator(
@@ -156,6 +162,7 @@ def test_td3_learns_from_one_tasks_labels_and_answers_only_for_it(tdjepa, train,
     train("--method", "td3").assert_refused("exactly one with --task")
     assert train("--method", "td3", "--task", "walk", "--steps", 10, *as_options(tiny("td3"))).status == 0
     assert list(lines(tmp_path / "run" / "evaluations.jsonl")[-1]["tasks"]) == ["walk"]
+    assert list(tdj.eval(tmp_path / "run")["tasks"]) == ["walk"]
     tdjepa("eval", tmp_path / "run", "--task", "run").assert_refused("learned only the task walk")
     train("--task", "run").assert_refused("learned only the task walk")
 

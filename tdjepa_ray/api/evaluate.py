@@ -26,7 +26,7 @@ def evaluate(
     seed: int | None = None,
     address: str | None = None,
 ) -> Line:
-    """Score a checkpoint zero-shot. By default: the latest, with the run's own tasks, episodes and seed.
+    """Score a checkpoint zero-shot. By default: the latest, on every task, with the run's episodes and seed.
 
     Returns `step`, `mean`, `tasks`, `episodes` and `score_name`, and with `video` that file's path.
     """

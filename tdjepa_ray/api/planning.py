@@ -31,7 +31,7 @@ def plan_run(
         config = _continued(Run.open(folder.path), dataset, method, preset, explicit)
     else:
         config = _new(dataset, method or "td-jepa", preset or "small", explicit)
-    config = config.model_copy(update={"tasks": named_tasks(config, tasks)})
+    config = config.model_copy(update={"tasks": named_tasks(config, tasks) or config.tasks})
     if method_class(config.method).needs_reward and len(config.tasks or ()) != 1:
         raise UserError(f"{config.method} learns one task from that task's rewards. Name exactly one with --task.")
     longest, horizon = dataset.lengths(config.settings["episodes"]).max(), config.settings.get("horizon", 1)

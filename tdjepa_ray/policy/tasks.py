@@ -24,12 +24,12 @@ def required_domain(config: RunConfig) -> Domain:
 def named_tasks(config: RunConfig, names: Sequence[str] | str | None) -> list[str] | None:
     """The tasks in their own spelling, each once. None stands for all of the domain's."""
     names = [names] if isinstance(names, str) else names
+    own = config.tasks if method_class(config.method).needs_reward else None
     if not names:
-        return config.tasks
+        return own
     tasks = list(dict.fromkeys(required_domain(config).task(name) for name in names))
-    if method_class(config.method).needs_reward and config.tasks not in (None, tasks):
-        trained = ", ".join(config.tasks or ())
-        raise UserError(f"This {config.method} run learned only the task {trained}. Train another for {tasks[-1]}.")
+    if own and own != tasks:
+        raise UserError(f"This {config.method} run learned only the task {own[0]}. Train another for {tasks[-1]}.")
     return tasks
 
 

@@ -30,14 +30,14 @@ def load_learner(learner: Any, config: RunConfig, dataset: Dataset, threads: int
     if method_class(config.method).needs_reward:
         assert config.domain and config.tasks
         label = partial(label_task, config.domain.name, config.tasks[0])
-    sampler = Sampler(lengths, settings.inference_samples, derive_seed(settings.seed, "sample"))
+    sampler = Sampler(lengths, settings.inference_samples, derive_seed(settings.seed, "sample")) if sample else None
 
     calls = deque([learner.build.remote(config, lengths, dataset.manifest.statistics["observation"], threads, gpu)])
     with progress.track("Loading", "rows", rows) as report:
         loaded = 0
         for block, count in read_shards(dataset, rows, label, whole=sample):
             calls.append(learner.fill.remote(block))
-            if sample:
+            if sampler:
                 table = from_table(ray.get(block))
                 sampler.add(int(table["_row"][0]), {name: table[name] for name in dataset.manifest.columns})
             if len(calls) > _CALLS_IN_FLIGHT:
@@ -45,4 +45,4 @@ def load_learner(learner: Any, config: RunConfig, dataset: Dataset, threads: int
             report(loaded := loaded + count, "")
         for call in calls:
             get(call)
-    return sampler.sample() if sample else {}
+    return sampler.sample() if sampler else {}

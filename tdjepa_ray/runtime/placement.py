@@ -57,7 +57,7 @@ def learner_bundle(request: Request) -> Bundle:
 
 def evaluator_bundles(wanted: int, taken: float = 0) -> list[Bundle]:
     """Up to one evaluator per CPU that is free once `taken` are gone. If none is, one shares the learner's."""
-    spare = min(ray.available_resources().get("CPU", 0), cluster_cpus()) - taken
+    spare = ray.available_resources().get("CPU", 0) - taken
     if spare < _EVALUATOR_CPUS:
         return [{"CPU": 0}] * min(wanted, 1)
     return [{"CPU": _EVALUATOR_CPUS}] * min(wanted, math.ceil(spare))

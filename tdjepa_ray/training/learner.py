@@ -105,9 +105,12 @@ class Learner:
         checkpoint = self.checkpoint() if due(self.settings.checkpoint_every) else None
         snapshot = None
         if self.settings.eval_every and due(self.settings.eval_every):
-            self._check_finite(weights := self.agent.weights())
-            snapshot = checkpoint[WEIGHTS] if checkpoint else safetensors.torch.save(weights)
+            snapshot = checkpoint[WEIGHTS] if checkpoint else self._snapshot()
         return Report(self.step, metrics, snapshot, checkpoint)
+
+    def _snapshot(self) -> bytes:
+        self._check_finite(weights := self.agent.weights())
+        return safetensors.torch.save(weights)
 
     def _close_window(self) -> Line:
         means = (self.update.metric_sums / (self.step - self._window_start)).tolist()

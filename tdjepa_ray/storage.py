@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import platformdirs
 import pyarrow as pa
 import pydantic
 from filelock import FileLock, Timeout
@@ -16,7 +17,6 @@ from pyarrow import fs
 
 from tdjepa_ray.errors import TdjepaError, UserError
 
-Where = str | os.PathLike[str]
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
 _LOCK = ".lock"
@@ -33,7 +33,9 @@ class Location:
     path: str
 
     @staticmethod
-    def of(where: Where) -> "Location":
+    def of(where: "Where") -> "Location":
+        if isinstance(where, Location):
+            return where
         text = os.fspath(where)
         if not text.strip():
             raise UserError("A path is empty. Name a file or folder.")
@@ -161,6 +163,14 @@ class Location:
         except OSError as error:
             kind = TdjepaError if error.errno in _MACHINE_FAULTS else UserError
             raise kind(f"Cannot {verb} {self}: {os.strerror(error.errno) if error.errno else error}.") from None
+
+
+Where = str | os.PathLike[str] | Location
+
+
+def cache_folder() -> Location:
+    """Where downloads and trained helpers wait for their next use."""
+    return Location.of(os.environ.get("TDJEPA_CACHE") or platformdirs.user_cache_dir("tdjepa-ray"))
 
 
 def _sync_folder(path: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tdjepa_ray.api.data import collect
+from tdjepa_ray.api.data.collecting import collect
 from tdjepa_ray.api.planning import merge_settings, plan_run
 from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.datasets.dataset import Dataset

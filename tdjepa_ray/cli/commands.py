@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 import tdjepa_ray as tdj
 from tdjepa_ray.cli import tables
-from tdjepa_ray.errors import UserError
+from tdjepa_ray.cli.data import data
+from tdjepa_ray.cli.options import Address, Json, Settings, Tasks, settings_of
 
 app = typer.Typer(
     help="Train one agent on reward-free transitions, then have it act for any reward.",
@@ -18,18 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-data = typer.Typer(help="Make and inspect datasets.", no_args_is_help=True)
 app.add_typer(data, name="data")
-
-Address = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster. Default: RAY_ADDRESS, or start a private one.")
-]
-Json = Annotated[bool, Option("--json", help="Print only JSON.")]
-DatasetOut = Annotated[str, Option(metavar="DIR", help="The dataset's folder. The same command continues it.")]
-Tasks = Annotated[list[str] | None, Option("--task", metavar="NAME", help="May be repeated. Default: all.")]
-Settings = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of docs/training.md. May be repeated.")
-]
 
 
 @app.command()
@@ -40,7 +30,7 @@ def quickstart(
     address: Address = None,
 ) -> None:
     """Collect cheetah data, train and evaluate: a few minutes on a CPU."""
-    tables.show_training(tdj.quickstart(out, seed=seed, set=_pairs(settings), address=address))
+    tables.show_training(tdj.quickstart(out, seed=seed, set=settings_of(settings), address=address))
 
 
 @app.command()
@@ -80,7 +70,7 @@ def train(
         eval_every=eval_every,
         checkpoint_every=checkpoint_every,
         seed=seed,
-        set=_pairs(settings),
+        set=settings_of(settings),
         cpus=cpus,
         gpus=gpus,
         address=address,
@@ -102,44 +92,3 @@ def evaluate(
     """Score a checkpoint zero-shot."""
     line = tdj.eval(run, tasks=tasks, checkpoint=checkpoint, episodes=episodes, video=video, seed=seed, address=address)
     tables.show_json(line) if as_json else tables.show_evaluation(line)
-
-
-@data.command()
-def collect(
-    domain: Annotated[str, Argument(help="walker, cheetah, quadruped, pointmass, or one of OGBench's.")],
-    episodes: Annotated[int, Option(help="How many.")],
-    out: DatasetOut,
-    explorer: Annotated[str, Option(help="noise: correlated random actions.")] = "noise",
-    seed: int = 0,
-    address: Address = None,
-) -> None:
-    """Collect reward-free episodes in a simulator."""
-    tables.show_dataset(tdj.data.collect(domain, episodes, out, explorer=explorer, seed=seed, address=address))
-
-
-@data.command("import")
-def import_(
-    path: Annotated[str, Argument(help="ExoRL's folder or zip, or an OGBench .npz file.")],
-    out: DatasetOut,
-    domain: Annotated[str | None, Option(help="Default: the one whose shapes the data has.")] = None,
-    address: Address = None,
-) -> None:
-    """Convert published data into a dataset."""
-    tables.show_dataset(tdj.data.import_(path, out, domain=domain, address=address))
-
-
-@data.command()
-def info(dataset: Annotated[str, Argument(metavar="DIR", help="The dataset.")], as_json: Json = False) -> None:
-    """Show what a dataset holds."""
-    facts = tdj.data.info(dataset)
-    tables.show_json(facts) if as_json else tables.show_dataset(facts)
-
-
-def _pairs(texts: list[str] | None) -> dict[str, str]:
-    pairs = {}
-    for text in texts or ():
-        key, equals, value = text.partition("=")
-        if not equals:
-            raise UserError(f"--set {text} has no value. Write it as KEY=VALUE, such as --set discount=0.99.")
-        pairs[key] = value
-    return pairs

@@ -18,12 +18,12 @@ def show_training(result: "TrainResult") -> None:
     if result.evaluation:
         label = "self-collected data" if result.self_collected else "data"
         _show_scores(result.evaluation, result.score_name, {label: result.data_scores})
-    _show_facts({"Run": f"{result.run} (step {result.step:,})", "Curve": result.curve, "Clip": result.clip})
+    show_facts({"Run": f"{result.run} (step {result.step:,})", "Curve": result.curve, "Clip": result.clip})
 
 
 def show_evaluation(line: Mapping[str, Any]) -> None:
     _show_scores(line, line["score_name"], {})
-    _show_facts({"Video": line.get("video")})
+    show_facts({"Video": line.get("video")})
 
 
 def show_dataset(info: Mapping[str, Any]) -> None:
@@ -31,7 +31,7 @@ def show_dataset(info: Mapping[str, Any]) -> None:
     details = ", ".join(f"{key} {value}" for key, value in source["details"].items())
     columns = [f"{name} {column['dtype']}{column['shape'] or ''}" for name, column in info["columns"].items()]
     steps = f"{length['min']:,}" if length["min"] == length["max"] else f"{length['min']:,} to {length['max']:,}"
-    _show_facts(
+    show_facts(
         {
             "Dataset": info["path"],
             "Domain": info["domain"] or "none",
@@ -59,10 +59,10 @@ def _show_scores(line: Mapping[str, Any], score_name: str, beside: Mapping[str, 
     means = ["mean", *(format(statistics.mean(scores.values()), form) for scores in columns.values())]
     episodes = len(next(iter(line["episodes"].values())))
     print(f"\nStep {line['step']:,}, mean of {episodes} episode{'s' * (episodes > 1)} per task")
-    _show_table(["task", *columns], rows, means)
+    show_table(["task", *columns], rows, means)
 
 
-def _show_table(header: Sequence[str], rows: Iterable[Sequence[str]], footer: Sequence[str]) -> None:
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], footer: Sequence[str]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -76,7 +76,7 @@ def _show_table(header: Sequence[str], rows: Iterable[Sequence[str]], footer: Se
     Console(markup=False, highlight=False).print(table)
 
 
-def _show_facts(facts: Mapping[str, str | None]) -> None:
+def show_facts(facts: Mapping[str, str | None]) -> None:
     width = max(map(len, facts)) + 2
     for name, value in facts.items():
         if value:

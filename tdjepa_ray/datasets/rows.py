@@ -1,7 +1,13 @@
-"""Consecutive rows in memory: one array per column. Their checks, their digest and their Arrow form."""
+"""Consecutive rows in memory: one array per column. Their checks, their digest and their Arrow form.
+
+A column holds numbers [n], vectors [n, size], times (datetime64) or `TEXT`.
+`pixels` holds frames [n, height, width, 3].
+"""
 
 import hashlib
 import io
+import json
+import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
@@ -21,10 +27,15 @@ _TYPES = {
     "episode": np.int64,
     "step": np.int64,
     "observation": np.float32,
+    "pixels": np.uint8,
     "action": np.float32,
     "terminated": np.bool_,
     "physics": np.float64,
 }
+
+
+TEXT = np.dtypes.StringDType()
+_FRAME_SHAPE = b"tdjepa.shape"  # in the metadata of the field `pixels`
 
 
 def join_episodes(episodes: Sequence[Mapping[str, np.ndarray]], first_episode: int) -> Rows:
@@ -49,7 +60,10 @@ def in_format(rows: Rows) -> Rows:
 
 
 def describe(rows: Rows) -> dict[str, Column]:
-    return {name: Column(dtype=values.dtype.name, shape=values.shape[1:]) for name, values in rows.items()}
+    return {
+        name: Column(dtype="text" if values.dtype == TEXT else values.dtype.name, shape=values.shape[1:])
+        for name, values in rows.items()
+    }
 
 
 def check_columns(found: Mapping[str, Column], expected: Mapping[str, Column], where: object, other: str) -> None:
@@ -78,23 +92,22 @@ def digest(rows: Rows) -> str:
     for start, stop in pairwise(borders):
         segment = hashlib.sha256()
         for values in rows.values():
-            segment.update(values[start:stop].data)
+            part = values[start:stop]
+            segment.update(json.dumps(part.tolist()).encode() if part.dtype == TEXT else part.view(np.uint8).data)
         digests.append(segment.hexdigest())
     return sum_digests(digests)
 
 
 def to_table(rows: Mapping[str, np.ndarray]) -> pa.Table:
-    """Vectors become fixed-size lists."""
-    return pa.table(
-        {
-            name: pa.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1]) if values.ndim > 1 else values
-            for name, values in rows.items()
-        }
-    )
+    """Vectors become fixed-size lists, and frames fixed-size binary."""
+    arrays = {name: _to_arrow(values) for name, values in rows.items()}
+    shapes = {name: {_FRAME_SHAPE: json.dumps(values.shape[1:])} for name, values in rows.items() if values.ndim > 2}
+    fields = [pa.field(name, array.type, metadata=shapes.get(name)) for name, array in arrays.items()]
+    return pa.table(arrays, pa.schema(fields))
 
 
 def from_table(table: pa.Table) -> Rows:
-    return {name: _to_numpy(table[name]) for name in table.column_names}
+    return {field.name: _to_numpy(field, table[field.name]) for field in table.schema}
 
 
 def to_parquet(rows: Rows, metadata: Mapping[str, str] | None = None) -> bytes:
@@ -114,8 +127,23 @@ def read_parquet(file: Location) -> Rows:
             raise UserError(f"{file} is corrupt ({str(error).splitlines()[0]}). Restore it from a copy.") from None
 
 
-def _to_numpy(column: pa.ChunkedArray) -> np.ndarray:
+def _to_arrow(values: np.ndarray) -> pa.Array:
+    if values.ndim > 2:
+        frames = pa.py_buffer(np.ascontiguousarray(values))
+        return pa.Array.from_buffers(pa.binary(math.prod(values.shape[1:])), len(values), [None, frames])
+    if values.ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1])
+    return pa.array(values.tolist(), pa.string()) if values.dtype == TEXT else pa.array(values)
+
+
+def _to_numpy(field: pa.Field, column: pa.ChunkedArray) -> np.ndarray:
     array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if pa.types.is_fixed_size_binary(array.type):
+        width, shape = array.type.byte_width, json.loads((field.metadata or {}).get(_FRAME_SHAPE, "[-1]"))
+        frames = np.frombuffer(array.buffers()[1], np.uint8, len(array) * width, array.offset * width)
+        return frames.reshape(len(array), *shape)
+    if pa.types.is_string(array.type):
+        return np.array(array.to_pylist(), TEXT)
     if pa.types.is_fixed_size_list(array.type) or pa.types.is_list(array.type):
         return array.flatten().to_numpy(zero_copy_only=False).reshape(len(array), -1)
     return array.to_numpy(zero_copy_only=False)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -44,7 +45,7 @@ class Job:
         with _blaming_input():
             for index, rows in zip(self.shards, self.produce(), strict=True):
                 if index not in done:
-                    yield index, _encode(rows)
+                    yield index, encode(rows)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Recipe:
     origin: Origin
     episodes: int
     jobs: Sequence[Job]
+    action_bounds: tuple[list[float], list[float]] | None = None  # by default, the range that the data shows
 
 
 class Summary(Frozen):
@@ -61,23 +63,25 @@ class Summary(Frozen):
     columns: dict[str, Column]
     statistics: dict[str, Statistics]
     first_episode: int
+    first_step: int = 0  # a long episode goes on from the shard before
+    last_action: list[float] | None = None  # which then counts as taken
     sizes: list[tuple[int, int]]  # run-length coded rows of each episode in this shard
 
     def rows_by_episode(self) -> dict[int, int]:
         return dict(enumerate(np.repeat(*np.array(self.sizes).T).tolist(), start=self.first_episode))
 
 
-def _encode(rows: Rows) -> bytes:
+def encode(rows: Rows) -> bytes:
     episode = rows["episode"]
     acted = episode[:-1] == episode[1:]  # an episode's last action is unused
+    vectors = {"observation": rows.get("observation", np.empty(0)), "action": rows["action"][:-1][acted]}
     summary = Summary(
         digest=digest(rows),
         columns=describe(rows),
-        statistics={
-            "observation": Statistics.of(rows["observation"]),
-            "action": Statistics.of(rows["action"][:-1][acted]),
-        },
+        statistics={name: Statistics.of(values) for name, values in vectors.items() if len(values)},
         first_episode=episode[0],
+        first_step=rows["step"][0],
+        last_action=rows["action"][-1].tolist(),
         sizes=run_lengths(np.bincount(episode - episode[0]).tolist()),
     )
     return to_parquet(rows, {_SUMMARY_KEY: summary.model_dump_json()})
@@ -90,7 +94,7 @@ class DatasetWriter:
         self.summaries: dict[int, Summary] = {}
         self._shards = [index for job in recipe.jobs for index in job.shards]
         if self.finished:
-            self._check_origin(Dataset.open(folder.path).manifest.source, "a dataset")
+            self._check_origin(Dataset.open(folder).manifest.source, "a dataset")
         elif (folder / PLAN).exists():
             self._check_origin((folder / PLAN).read_model(Origin), "an unfinished dataset")
             for index in self._shards:
@@ -117,7 +121,8 @@ class DatasetWriter:
 
     @property
     def episodes_written(self) -> int:
-        return sum(repeats for summary in self.summaries.values() for _, repeats in summary.sizes)
+        summaries = self.summaries.values()
+        return sum(sum(repeats for _, repeats in each.sizes) - (each.first_step > 0) for each in summaries)
 
     def add(self, index: int, content: bytes) -> None:
         self.summaries[index] = _summary(pa.BufferReader(content))
@@ -127,7 +132,7 @@ class DatasetWriter:
         if not self.finished:
             (self.folder / MANIFEST).write_model(self._manifest())
         (self.folder / PLAN).remove()
-        return Dataset.open(self.folder.path)
+        return Dataset.open(self.folder)
 
     @_blaming_input()
     def _manifest(self) -> Manifest:
@@ -138,11 +143,10 @@ class DatasetWriter:
             check_columns(summary.columns, summaries[0].columns, f"episode {summary.first_episode}", "episode 0")
             sizes.update(rows := summary.rows_by_episode())
             shards.append(Shard(file=self._file(index).name, rows=sum(rows.values()), digest=summary.digest))
-        statistics = {
-            name: Statistics.merged([summary.statistics[name] for summary in summaries])
-            for name in summaries[0].statistics
-        }
-        low, high = _action_bounds(statistics["action"], self.recipe.origin.domain)
+        parts = [summary.statistics for summary in summaries]
+        parts += [{"action": Statistics.of(np.array([a.last_action]))} for a, b in pairwise(summaries) if b.first_step]
+        statistics = {name: Statistics.merged([part[name] for part in parts if name in part]) for name in parts[0]}
+        low, high = _action_bounds(statistics["action"], self.recipe)
         return Manifest(
             content_hash=sum_digests(shard.digest for shard in shards),
             episodes=len(sizes),
@@ -180,11 +184,15 @@ def _summary(stream: pa.NativeFile) -> Summary:
     return Summary.model_validate_json(pq.read_schema(stream).metadata[_SUMMARY_KEY.encode()])
 
 
-def _action_bounds(actions: Statistics, domain: str | None) -> tuple[list[float], list[float]]:
-    """[-1, 1] for a known domain. Otherwise the range that the data shows, which a policy then never leaves."""
-    if domain is None:
+def _action_bounds(actions: Statistics, recipe: Recipe) -> tuple[list[float], list[float]]:
+    """The domain's. Otherwise the range that the data shows, which a policy then never leaves."""
+    if recipe.action_bounds is None:
         return actions.low, actions.high
-    largest = max(*actions.high, *(-value for value in actions.low))
-    if largest > 1.001:
-        raise UserError(f"The actions reach ±{largest:.4g}, but those of {domain} lie in [-1, 1]. Check the domain.")
-    return [-1.0] * len(actions.low), [1.0] * len(actions.high)
+    for entry, (low, high) in enumerate(zip(*recipe.action_bounds, strict=True)):
+        for value in (actions.low[entry], actions.high[entry]):
+            if abs(value - (low + high) / 2) > 1.001 * (high - low) / 2:
+                raise UserError(
+                    f"The actions reach {value:.4g} in entry {entry}, but those of {recipe.origin.domain} lie in "
+                    f"[{low:g}, {high:g}]. Check the domain."
+                )
+    return recipe.action_bounds

@@ -1,7 +1,7 @@
 """What every domain offers: rewards for stored states, a batched simulator and a camera."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -66,6 +66,14 @@ class Domain(ABC):
     seconds_per_action: float
     score_name: Literal["return", "success"] = "return"
     reward_shift: float = 0.0  # added to the raw reward for task inference
+
+    @property
+    def action_bounds(self) -> tuple[list[float], list[float]]:
+        return [-1.0] * self.action_size, [1.0] * self.action_size
+
+    def label(self, arrivals: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Each task's raw reward for a dataset's rows, in which `action` is the one that led there."""
+        return self.rewards(arrivals["physics"], arrivals["action"])
 
     def task(self, name: str) -> str:
         """The task's own spelling: letter case, hyphens and spaces are forgiven."""

@@ -29,7 +29,7 @@ class DataFacts(Frozen):
     def of(cls, dataset: Dataset) -> "DataFacts":
         manifest = dataset.manifest
         return cls(
-            location=dataset.folder.path,
+            location=str(dataset.folder),
             content_hash=manifest.content_hash,
             source=manifest.source,
             observation_size=manifest.columns["observation"].shape[0],

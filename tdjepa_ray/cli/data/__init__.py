@@ -1,0 +1,12 @@
+"""The `tdjepa data` commands."""
+
+import typer
+
+from tdjepa_ray.cli.data.collecting import collect
+from tdjepa_ray.cli.data.importing import import_
+from tdjepa_ray.cli.data.inspecting import info
+
+data = typer.Typer(help="Make and inspect datasets.", no_args_is_help=True)
+data.command()(collect)
+data.command("import")(import_)
+data.command()(info)

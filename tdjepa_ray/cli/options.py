@@ -1,0 +1,32 @@
+"""The options that several commands share."""
+
+from typing import Annotated
+
+from typer import Option
+
+from tdjepa_ray.errors import UserError
+
+Address = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster. Default: RAY_ADDRESS, or start a private one.")
+]
+Json = Annotated[bool, Option("--json", help="Print only JSON.")]
+DatasetOut = Annotated[str, Option(metavar="DIR", help="The dataset's folder. The same command continues it.")]
+Tasks = Annotated[list[str] | None, Option("--task", metavar="NAME", help="May be repeated. Default: all.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of docs/training.md. May be repeated.")
+]
+
+
+def pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
+    """The KEY=VALUE words given to a repeated option."""
+    found = {}
+    for text in texts or ():
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise UserError(f"{option} {text} has no value. Write it as KEY=VALUE, such as {option} {example}.")
+        found[key] = value
+    return found
+
+
+def settings_of(texts: list[str] | None) -> dict[str, str]:
+    return pairs("--set", texts, "discount=0.99")

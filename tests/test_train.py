@@ -18,7 +18,7 @@ from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.rows import from_table, to_table
 from tdjepa_ray.domains import label_task
 from tdjepa_ray.runtime import placement
-from tdjepa_ray.runtime.pipelines import read_shards
+from tdjepa_ray.runtime.reading import read_shards
 from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.storage import Location
 

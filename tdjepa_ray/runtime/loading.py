@@ -15,7 +15,7 @@ from tdjepa_ray.domains import label_task
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runtime.cluster import get
-from tdjepa_ray.runtime.pipelines import read_shards
+from tdjepa_ray.runtime.reading import read_shards
 from tdjepa_ray.seeding import derive_seed
 
 _CALLS_IN_FLIGHT = 8  # bounds the tables that wait in the object store

@@ -1,23 +1,19 @@
-"""The Ray Data pipelines: one writes a dataset's shards, and one reads them for a learner."""
+"""Running work through Ray Data, and the pipeline that writes a dataset's shards."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 import ray
 import ray.data
 
 from tdjepa_ray import progress
-from tdjepa_ray.datasets.dataset import Dataset, arrivals
-from tdjepa_ray.datasets.rows import Rows, to_table
 from tdjepa_ray.datasets.writer import DatasetWriter, Job
 from tdjepa_ray.runtime.cluster import own_errors
 from tdjepa_ray.runtime.placement import cluster_cpus, reserve
 
-Labeller = Callable[[Rows], np.ndarray]
 Blocks = Iterator[tuple[ray.ObjectRef, int]]  # each table, and its number of rows
 
 
@@ -28,20 +24,10 @@ def write_shards(writer: DatasetWriter, label: str) -> None:
         pass  # Ray Data would wait for a free CPU in silence
     encode = partial(_encode, jobs, set(writer.summaries))
     with progress.track(label, "episodes", writer.recipe.episodes, writer.episodes_written) as report:
-        for block, _ in _blocks("write-dataset", encode, len(jobs), cpus=1):
+        for block, _ in blocks("write-dataset", encode, len(jobs), cpus=1):
             for shard in ray.get(block).to_pylist():
                 writer.add(shard["index"], shard["content"])
                 report(writer.episodes_written, "")
-
-
-def read_shards(dataset: Dataset, rows: int, label: Labeller | None, whole: bool) -> Blocks:
-    """Checked tables of the first `rows` rows, in any order, each with the consecutive numbers `_row`.
-
-    They hold what a learner needs, with `label`'s rewards as `_reward`, and if `whole`, all other columns too.
-    The tasks reserve no CPU: Ray Data hangs if actors hold them all, and the learner is idle until it has its data.
-    """
-    count = int(np.searchsorted(dataset.first_rows, rows))
-    return _blocks("load-dataset", partial(_read, dataset, rows, label, whole), count, cpus=0)
 
 
 def _encode(jobs: list[Job], done: set[int], number: int) -> Iterator[pa.Table]:
@@ -49,14 +35,7 @@ def _encode(jobs: list[Job], done: set[int], number: int) -> Iterator[pa.Table]:
         yield pa.table({"index": [index], "content": pa.array([content], pa.large_binary())})
 
 
-def _read(dataset: Dataset, limit: int, label: Labeller | None, whole: bool, index: int) -> Iterator[pa.Table]:
-    first = int(dataset.first_rows[index])
-    rows = {name: values[: limit - first] for name, values in dataset.read(index).items()}
-    extra = {"_row": first + np.arange(len(rows["step"]))} | ({"_reward": label(arrivals(rows))} if label else {})
-    yield to_table((rows if whole else {name: rows[name] for name in ("observation", "action", "terminated")}) | extra)
-
-
-def _blocks(name: str, make: Callable[[int], Iterator[pa.Table]], count: int, cpus: int) -> Blocks:
+def blocks(name: str, make: Callable[[int], Iterator[pa.Table]], count: int, cpus: int) -> Blocks:
     """Run `make` on each number below `count`, in parallel."""
 
     def shard(batch: pa.Table) -> Iterator[pa.Table]:

@@ -7,8 +7,8 @@ from contextlib import redirect_stdout
 import numpy as np
 
 from tdjepa_ray.domains.base import Outcome, Simulator
-from tdjepa_ray.domains.checks import checked_action, checked_seeds, task_indices
-from tdjepa_ray.domains.engine import raise_if_diverged
+from tdjepa_ray.domains.checks import checked_action, checked_physics, checked_seeds, task_indices
+from tdjepa_ray.domains.engine import mujoco, raise_if_diverged
 from tdjepa_ray.domains.ogbench import OgbenchDomain
 from tdjepa_ray.domains.ogbench.package import physics_of, start_episode
 
@@ -18,6 +18,18 @@ class _Episode:
         self.env, self.observation = start_episode(domain, seed, None if task_index is None else task_index + 1)
         # The scene locks its drawer and window through the damping, which lies in the model that episodes share.
         self._damping = self.env.model.dof_damping.copy()
+
+    def restore(self, domain: OgbenchDomain, physics: np.ndarray) -> None:
+        env, (qpos, qvel, buttons) = self.env, domain.split(physics)
+        env.data.qacc_warmstart[:] = env.data.warning.number[:] = 0
+        env.set_state(qpos, qvel, *([buttons.astype(int)] if domain.button_count else []))
+        self._damping[:] = env.model.dof_damping
+        if domain.name.startswith("cube"):
+            # There a step leaves the effector's pose one physics step behind, and the next action moves from that pose.
+            mujoco.mj_integratePos(env.model, env.data.qpos, qvel, -env.model.opt.timestep)
+            mujoco.mj_kinematics(env.model, env.data)
+            env.data.qpos[:] = qpos
+        self.observation = env.get_ob() if domain.name.startswith("antmaze") else env.compute_observation()
 
     def step(self, action: np.ndarray) -> bool:
         """Whether the state before the action was a success: that is the package's timing for single tasks."""
@@ -39,6 +51,13 @@ class OgbenchSimulator(Simulator):
             _Episode(domain, seed, None if indices is None else indices[row]) for row, seed in enumerate(seeds)
         ]
         self._done = np.zeros(len(seeds), dtype=bool)
+
+    def restore(self, physics: np.ndarray) -> None:
+        """Start the episodes again, from the stored states [n, physics_size]. These lack the gripper's contact."""
+        states = checked_physics(self._domain, physics, len(self._episodes))
+        for episode, state in zip(self._episodes, states, strict=True):
+            episode.restore(self._domain, state)
+        self._done[:] = False
 
     def observation(self) -> np.ndarray:
         return np.array([episode.observation for episode in self._episodes], dtype=np.float32)

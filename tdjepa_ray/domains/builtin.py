@@ -15,10 +15,10 @@ class BuiltinDomain(Domain):
     """A domain that any process can find again by its name."""
 
     @abstractmethod
-    def stage(self) -> "Stage":
+    def stage(self, for_learning: bool = False) -> "Stage":
         """The scene that the camera draws."""
 
-    def camera(self, size: int) -> Camera:
+    def camera(self, size: int, for_learning: bool = False) -> Camera:
         from tdjepa_ray.domains.rendering import ProcessCamera
 
-        return ProcessCamera(self, size)
+        return ProcessCamera(self, size, for_learning)

@@ -16,17 +16,17 @@ def _fail(error: BaseException) -> NoReturn:
     os._exit(1)
 
 
-def serve(domain_name: str, size: int) -> None:
+def serve(domain_name: str, size: int, for_learning: bool) -> None:
     frames = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a driver prints must stay out of the frames
 
     domain = DOMAINS[domain_name]
-    stage = domain.stage()
+    stage = domain.stage(for_learning)
     stage.model.vis.global_.offwidth = stage.model.vis.global_.offheight = size
     renderer = mujoco.Renderer(stage.model, size, size)
-    # In software these two take most of a frame's time.
-    renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
-    renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+    # In software these two take most of a frame's time, but the benchmarks' observations have them.
+    renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = for_learning
+    renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = for_learning
 
     while state := sys.stdin.buffer.read(domain.physics_size * np.float64().nbytes):
         renderer.update_scene(stage.pose(np.frombuffer(state, dtype=np.float64).copy()), stage.viewpoint)
@@ -36,4 +36,4 @@ def serve(domain_name: str, size: int) -> None:
 
 if __name__ == "__main__":
     sys.excepthook = lambda _kind, error, _traceback: _fail(error)
-    serve(sys.argv[1], int(sys.argv[2]))
+    serve(sys.argv[1], int(sys.argv[2]), for_learning=sys.argv[3] == "True")

@@ -54,11 +54,11 @@ def _stop(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
 class _DrawingProcess:
     """Sends states to `tdjepa_ray.domains.drawing`, and receives frames."""
 
-    def __init__(self, domain: Domain, size: int, backend_name: str) -> None:
+    def __init__(self, domain: Domain, size: int, for_learning: bool, backend_name: str) -> None:
         self._shape = (size, size, 3)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tdjepa_ray.domains.drawing", domain.name, str(size)],
+            [sys.executable, "-P", "-m", "tdjepa_ray.domains.drawing", domain.name, str(size), str(for_learning)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -98,7 +98,7 @@ class _DrawingProcess:
 def _probe(backend_name: str) -> str | None:
     """Why the backend cannot draw a real scene, or None if it can."""
     domain = min(DMC_DOMAINS, key=lambda each: each.physics_size)
-    with closing(_DrawingProcess(domain, 32, backend_name)) as process:
+    with closing(_DrawingProcess(domain, 32, False, backend_name)) as process:
         try:
             process.draw(np.zeros(domain.physics_size))
         except _DrawingFailed as failure:
@@ -124,14 +124,14 @@ def backend() -> str:
 
 
 class ProcessCamera(Camera):
-    """Draws a built-in domain for clips, without shadows or reflections."""
+    """Draws a built-in domain: as its benchmark's pixel observations, or for clips, without shadows or reflections."""
 
-    def __init__(self, domain: Domain, size: int) -> None:
+    def __init__(self, domain: Domain, size: int, for_learning: bool) -> None:
         if not isinstance(size, int | np.integer) or not 1 <= size <= 4096:
             raise UserError(f"The size of a frame must be a whole number of pixels from 1 to 4096, not {size!r}.")
         self._domain = domain
         self._backend = backend()
-        self._process = _DrawingProcess(domain, size, self._backend)
+        self._process = _DrawingProcess(domain, size, bool(for_learning), self._backend)
 
     def frame(self, physics: np.ndarray) -> np.ndarray:
         state = checked_physics(self._domain, [physics])

@@ -30,7 +30,7 @@ class DmcDomain(BuiltinDomain):
 
         return DmcSimulator(self, self._body(), seeds, tasks)
 
-    def stage(self) -> "Stage":
+    def stage(self, for_learning: bool = False) -> "Stage":
         return self._body().stage()
 
     def _body(self) -> "Body":

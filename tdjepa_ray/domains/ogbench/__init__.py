@@ -38,10 +38,10 @@ class OgbenchDomain(BuiltinDomain):
 
         return OgbenchSimulator(self, seeds, tasks)
 
-    def stage(self) -> "Stage":
+    def stage(self, for_learning: bool = False) -> "Stage":
         from tdjepa_ray.domains.ogbench.package import stage
 
-        return stage(self)
+        return stage(self, for_learning)
 
 
 def _ogbench(name: str, observation: int, qpos: int, qvel: int, buttons: int, time_limit: int) -> OgbenchDomain:

@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -98,9 +99,14 @@ def physics_of(domain: OgbenchDomain, env: Any) -> np.ndarray:
     return np.concatenate([env.data.qpos, env.data.qvel, buttons])
 
 
-def stage(domain: OgbenchDomain) -> Stage:
-    """The package's own view for videos. Goal markers are hidden, because a stored state belongs to no task."""
-    if domain.name.startswith("antmaze"):
+def stage(domain: OgbenchDomain, for_learning: bool) -> Stage:
+    """The package's `visual-` observation, or its view for videos. A stored state has no task, so no goal shows."""
+    is_ant = domain.name.startswith("antmaze")
+    if for_learning:
+        with mock.patch.object(mujoco, "Renderer"):  # the environment would draw at each step of its reset
+            env = _build(f"visual-{domain.name}")
+        viewpoint = env.custom_camera if is_ant else "front_pixels"
+    elif is_ant:
         env = _build(domain.name)
         env.model.material("target").rgba[3] = 0.0
         viewpoint = env.custom_camera

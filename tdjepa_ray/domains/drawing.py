@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from tdjepa_ray.domains import DOMAINS
+from tdjepa_ray.domains import DOMAINS, egl
 from tdjepa_ray.domains.engine import mujoco
 
 
@@ -20,6 +20,8 @@ def serve(domain_name: str, size: int, for_learning: bool) -> None:
     frames = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a driver prints must stay out of the frames
 
+    if os.environ["MUJOCO_GL"] == "egl":
+        egl.select_device()
     domain = DOMAINS[domain_name]
     stage = domain.stage(for_learning)
     stage.model.vis.global_.offwidth = stage.model.vis.global_.offheight = size

@@ -20,6 +20,7 @@ import numpy as np
 from tdjepa_ray.domains.base import Camera, Domain
 from tdjepa_ray.domains.checks import checked_physics
 from tdjepa_ray.domains.dmc import DMC_DOMAINS
+from tdjepa_ray.domains.egl import ON_GPU
 from tdjepa_ray.errors import UserError
 
 _DISABLED = ("disable", "disabled", "off", "false", "0")
@@ -89,20 +90,29 @@ class _DrawingProcess:
         status = self._process.wait()
         if status < 0:
             return f"the driver crashed or hung, and ended with signal {-status}"
-        self._log.seek(0)
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        lines = self.log()
         return lines[-1] if lines else f"exit status {status}"
+
+    def log(self) -> list[str]:
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace").strip().splitlines()
+
+
+def _draw_test_scene(backend_name: str) -> list[str]:
+    """What the drawing process logged."""
+    domain = min(DMC_DOMAINS, key=lambda each: each.physics_size)
+    with closing(_DrawingProcess(domain, 32, False, backend_name)) as process:
+        process.draw(np.zeros(domain.physics_size))
+        return process.log()
 
 
 @cache
 def _probe(backend_name: str) -> str | None:
     """Why the backend cannot draw a real scene, or None if it can."""
-    domain = min(DMC_DOMAINS, key=lambda each: each.physics_size)
-    with closing(_DrawingProcess(domain, 32, False, backend_name)) as process:
-        try:
-            process.draw(np.zeros(domain.physics_size))
-        except _DrawingFailed as failure:
-            return str(failure)
+    try:
+        _draw_test_scene(backend_name)
+    except _DrawingFailed as failure:
+        return str(failure)
     return None
 
 
@@ -121,6 +131,11 @@ def backend() -> str:
         failures.append(f"{name}: {failure}")
     remedy = f"Unset MUJOCO_GL={chosen}, or run" if chosen else "On Debian or Ubuntu, run"
     raise RenderingUnavailable(f"Cannot render ({'; '.join(failures)}). {remedy} {_INSTALL}.")
+
+
+def draws_on_gpu() -> bool:
+    """Whether this process's cameras use its CUDA device. Seeing one is not enough: NVIDIA's EGL may be missing."""
+    return ON_GPU in _draw_test_scene(backend())
 
 
 class ProcessCamera(Camera):

@@ -1,8 +1,10 @@
 """Running work through Ray Data, and the pipeline that writes a dataset's shards."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
@@ -17,14 +19,22 @@ from tdjepa_ray.runtime.placement import cluster_cpus, reserve
 Blocks = Iterator[tuple[ray.ObjectRef, int]]  # each table, and its number of rows
 
 
-def write_shards(writer: DatasetWriter, label: str) -> None:
-    """Tasks make and compress the shards. Only this process writes, so no task that outlives it can."""
+@dataclass(frozen=True)
+class Actors:
+    """Workers that keep their state from one job to the next."""
+
+    count: int
+    gpus: float  # for each
+
+
+def write_shards(writer: DatasetWriter, label: str, actors: Actors | None = None) -> None:
+    """Workers make and compress the shards. Only this process writes, so no worker that outlives it can."""
     jobs = writer.remaining_jobs()
-    with reserve([{"CPU": 1}]):
+    with reserve([{"CPU": 1, "GPU": actors.gpus if actors else 0}]):
         pass  # Ray Data would wait for a free CPU in silence
     encode = partial(_encode, jobs, set(writer.summaries))
     with progress.track(label, "episodes", writer.recipe.episodes, writer.episodes_written) as report:
-        for block, _ in blocks("write-dataset", encode, len(jobs), cpus=1):
+        for block, _ in blocks("write-dataset", encode, len(jobs), cpus=1, actors=actors):
             for shard in ray.get(block).to_pylist():
                 writer.add(shard["index"], shard["content"])
                 report(writer.episodes_written, "")
@@ -35,12 +45,21 @@ def _encode(jobs: list[Job], done: set[int], number: int) -> Iterator[pa.Table]:
         yield pa.table({"index": [index], "content": pa.array([content], pa.large_binary())})
 
 
-def blocks(name: str, make: Callable[[int], Iterator[pa.Table]], count: int, cpus: int) -> Blocks:
-    """Run `make` on each number below `count`, in parallel."""
+def blocks(
+    name: str, make: Callable[[int], Iterator[pa.Table]], count: int, cpus: int, actors: Actors | None = None
+) -> Blocks:
+    """Run `make` on each number below `count`, in parallel: in tasks, or in actors that each keep one copy of it."""
 
     def shard(batch: pa.Table) -> Iterator[pa.Table]:
         for number in batch["item"].to_pylist():
             yield from make(number)
+
+    class Shard:
+        def __init__(self) -> None:
+            keep_to_own_gpu()
+
+        def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
+            yield from shard(batch)
 
     with _quiet(), own_errors():
         # Unlike `range` and `read_parquet`, this source needs no task or actor of its own, and so no CPU.
@@ -48,11 +67,22 @@ def blocks(name: str, make: Callable[[int], Iterator[pa.Table]], count: int, cpu
         context = numbers.context
         context.enable_progress_bars = context.print_on_execution_start = False
         context.raise_original_map_exception = True
-        pool = ray.data.TaskPoolStrategy(size=min(count, cluster_cpus()))
-        tables = numbers.map_batches(shard, batch_size=1, batch_format="pyarrow", compute=pool, num_cpus=cpus)
+        stage = partial(numbers.map_batches, batch_size=1, batch_format="pyarrow", num_cpus=cpus)
+        if actors is None:
+            tables = stage(shard, compute=ray.data.TaskPoolStrategy(size=min(count, cluster_cpus())))
+        else:
+            # A job may take minutes, and must not queue behind one actor while another is idle.
+            pool = ray.data.ActorPoolStrategy(size=min(count, actors.count), max_tasks_in_flight_per_actor=1)
+            tables = stage(Shard, compute=pool, num_gpus=actors.gpus)
         tables.set_name(name)
         for bundle in tables.iter_internal_ref_bundles():
             yield from zip(bundle.block_refs, (each.num_rows or 0 for each in bundle.metadata), strict=True)
+
+
+def keep_to_own_gpu() -> None:
+    """For an actor that draws. Ray leaves all GPUs visible to one that reserved none, and each would take the first."""
+    if not ray.get_gpu_ids():
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @contextmanager

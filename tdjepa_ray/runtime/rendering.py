@@ -1,0 +1,35 @@
+"""The Ray Data stage that draws a dataset's frames."""
+
+import logging
+
+import ray
+
+from tdjepa_ray.datasets.writer import DatasetWriter
+from tdjepa_ray.domains.rendering import draws_on_gpu
+from tdjepa_ray.runtime.cluster import get
+from tdjepa_ray.runtime.pipelines import Actors, write_shards
+from tdjepa_ray.runtime.placement import cluster_cpus, reserve
+
+logger = logging.getLogger(__name__)
+
+_ACTORS_PER_GPU = 4  # small frames leave a GPU idle while one actor poses its scene and reads the pixels back
+
+
+def render_shards(writer: DatasetWriter) -> None:
+    actors = drawing_actors()
+    logger.info("Drawing %s.", "on GPUs" if actors.gpus else "in software, which is slow")
+    write_shards(writer, "Rendering", actors)
+
+
+def drawing_actors() -> Actors:
+    """Shares of the free GPUs if EGL can use them. Otherwise one actor for each CPU, in software."""
+    shares = min(int(ray.available_resources().get("GPU", 0) * _ACTORS_PER_GPU), cluster_cpus())
+    if shares:
+        with reserve([{"CPU": 0, "GPU": 1 / _ACTORS_PER_GPU}]) as [options]:
+            if get(ray.remote(draws_on_gpu).options(**options).remote()):
+                return Actors(shares, 1 / _ACTORS_PER_GPU)
+        logger.warning(
+            "EGL cannot use the cluster's GPUs. Install NVIDIA's EGL library (libegl-nvidia0 on Debian), "
+            "or start the container with NVIDIA_DRIVER_CAPABILITIES=all."
+        )
+    return Actors(cluster_cpus(), 0)

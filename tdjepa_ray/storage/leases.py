@@ -1,0 +1,95 @@
+"""One writer to a folder, where there are no locks.
+
+A writer puts a file of its own into the folder and then looks for those of others. Of two that start together, at least
+one sees the other. The file holds the time of its last renewal, so that a killed writer's runs out.
+"""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from tdjepa_ray.errors import TdjepaError, UserError
+
+if TYPE_CHECKING:
+    from tdjepa_ray.storage.location import Location
+
+SUFFIX = ".lease"
+SECONDS = 60.0  # from a lease's last renewal until another writer may take over
+_RENEWED, _TRUSTED, _POLLED = 1 / 12, 2 / 3, 1 / 60  # shares of that time. The last third allows for unequal clocks.
+
+logger = logging.getLogger(__name__)
+_held: dict[str, float] = {}  # this process's folders, and when each one's lease was renewed
+
+
+def busy(folder: "Location") -> UserError:
+    return UserError(f"Another process is writing {folder}. Wait for it, or name another folder.")
+
+
+def check(file: "Location") -> None:
+    """Refuse to change a file whose folder another writer may have taken over."""
+    if file.uri and time.time() - _held.get(str(file.parent), time.time()) > _TRUSTED * SECONDS:
+        raise TdjepaError(f"The lease on {file.parent} could not be renewed in time. Run the same command to continue.")
+
+
+@contextmanager
+def held(folder: "Location") -> Iterator[None]:
+    own, stop = folder / f".{uuid.uuid4().hex}{SUFFIX}", threading.Event()
+
+    def keep() -> None:
+        while not stop.wait(_RENEWED * SECONDS):
+            with suppress(TdjepaError):  # the next try may be in time, and `check` tells if none was
+                _held[str(folder)] = _renew(own)
+
+    if str(folder) in _held:
+        raise busy(folder)
+    keeper = threading.Thread(target=keep, daemon=True)
+    _held[str(folder)] = _renew(own)
+    keeper.start()
+    try:
+        _outlast_others(own)
+        yield
+    finally:
+        stop.set()
+        keeper.join()
+        del _held[str(folder)]
+        with suppress(TdjepaError):  # then it runs out
+            own.remove()
+
+
+def _renew(lease: "Location") -> float:
+    now = time.time()
+    lease.write(repr(now).encode())
+    return now
+
+
+def _outlast_others(own: "Location") -> None:
+    """A lease that is renewed has a live writer. One that is not is waited for."""
+    first, began = _others(own), time.time()
+    # A lease that is dated in the future counts from now.
+    expiry = {name: min(renewed, began) + SECONDS for name, renewed in first.items()}
+    if (wait := max(expiry.values(), default=0) - began) > 0:
+        logger.warning(f"{own.parent} has another writer. If that was killed, its lease runs out in {wait:.0f} s.")
+    others = first
+    while any(time.time() < expiry[name] for name in others):
+        time.sleep(_POLLED * SECONDS)
+        others = _others(own)
+        if others.items() - first.items():
+            raise busy(own.parent)
+    for name in others:
+        (own.parent / name).remove()
+
+
+def _others(own: "Location") -> dict[str, float]:
+    found = {}
+    for file in own.parent.children():
+        if file.name.endswith(SUFFIX) and file.name != own.name:
+            try:
+                found[file.name] = float(file.read() or 0)
+            except TdjepaError:
+                if file.exists():  # or else it was given up just now
+                    raise
+    return found

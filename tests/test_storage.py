@@ -1,0 +1,179 @@
+"""Locations on a real S3 server, which listens on loopback."""
+
+import json
+import os
+import pickle
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+import requests
+from pyarrow import fs
+from support import exorl_episode, need, tiny, wait_until, write_exorl
+
+import tdjepa_ray as tdj
+from tdjepa_ray.storage import Location, leases
+
+KEY, SECRET = "tdjepa-tests", "a/secret+of+the+tests"
+# Set while the tests are collected, so that the workers of the shared Ray inherit them.
+os.environ.update(AWS_ACCESS_KEY_ID=KEY, AWS_SECRET_ACCESS_KEY=SECRET, AWS_SESSION_TOKEN="")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def uri(port, path):
+    return f"s3://{path}?endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    """Gives the URI of a path on a server that has one bucket, `bucket`."""
+    minio = shutil.which(Path(__file__).parents[1] / "build/minio/bin/minio") or shutil.which("minio")
+    need(minio, "MinIO (see .ci/run)")
+    home, port = tmp_path_factory.mktemp("minio"), free_port()
+    settings = {"HOME": str(home), "MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "PATH": os.defpath}
+    settings |= {"MINIO_UPDATE": "off", "MINIO_CALLHOME_ENABLE": "off", "MINIO_BROWSER": "off"}
+
+    def is_up():
+        assert server.poll() is None
+        with suppress(requests.ConnectionError):
+            return requests.get(f"http://127.0.0.1:{port}/minio/health/cluster", timeout=5).ok
+
+    command = [minio, "server", "--quiet", "--address", f"127.0.0.1:{port}", home / "objects"]
+    with subprocess.Popen(command, env=settings, stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_until(is_up)
+            fs.FileSystem.from_uri(uri(port, "bucket") + "&allow_bucket_creation=true")[0].create_dir("bucket")
+            yield lambda path: uri(port, path)
+        finally:
+            server.kill()
+
+
+@pytest.fixture(params=["s3", "fsspec", "file"])
+def folder(request, tmp_path):
+    if request.param == "s3":
+        return Location.of(request.getfixturevalue("s3")(f"bucket/{tmp_path.name}/my data/"))
+    return Location.of(
+        {"fsspec": f"fsspec+memory://{tmp_path}", "file": f"file://{tmp_path}"}[request.param] + "/my data"
+    )
+
+
+def test_files_behave_alike_on_every_filesystem(folder):
+    assert (folder.exists(), folder.children(), folder.name) == (False, [], "my data")
+    with folder.claim(("marker",), "dataset"):
+        (file := folder / "deep" / "100% é#1.gz").write(b"old")
+        file.write(b"new content")
+        (folder / "marker").write(b"")
+        with pytest.raises(tdj.UserError, match="Another process is writing"), folder.claim(("marker",), "dataset"):
+            pass
+    shown = [child for child in folder.children(recursive=True) if child.name != ".lock"]
+    assert [child.name for child in shown] == ["deep", "100% é#1.gz", "marker"]
+    assert (file.size(), file.parent.is_folder(), str(file.parent.parent)) == (11, True, str(folder))
+    assert pickle.loads(pickle.dumps(file)).read() == Location.of(str(shown[1])).read() == b"new content"
+    with pytest.raises(tdj.UserError, match="already holds deep"), folder.claim(("other",), "run"):
+        pass
+    file.remove()
+    assert not file.exists()
+    with pytest.raises(tdj.UserError, match="Cannot read"):
+        file.read()
+
+
+def test_only_a_local_file_is_appended_to(s3, tmp_path):
+    local, remote = Location.of(f"file://{tmp_path}/log"), Location.of(s3("bucket/log"))
+    assert (local.is_local, str(local), remote.is_local) == (True, f"{tmp_path}/log", False)
+    local.append(b"a")
+    local.append(b"b")
+    assert local.read() == b"ab"
+    with pytest.raises(tdj.UserError, match="Cannot append"):
+        remote.append(b"a")
+
+
+def test_a_claim_that_wrote_nothing_leaves_nothing(s3):
+    with (folder := Location.of(s3("bucket/unused"))).claim(("marker",), "dataset"):
+        assert folder.exists()
+    assert not folder.exists()
+
+
+HOLD = """
+import sys, time
+from tdjepa_ray.storage import Location, leases
+leases.SECONDS = 3.0
+with Location.of(sys.argv[1]).claim((), "dataset"):
+    print(flush=True)
+    time.sleep(100)
+"""
+
+
+def test_a_live_writer_keeps_its_lease_and_a_killed_one_loses_it(s3, monkeypatch):
+    monkeypatch.setattr(leases, "SECONDS", 3.0)
+    folder = Location.of(s3("bucket/leased"))
+    with subprocess.Popen([sys.executable, "-c", HOLD, str(folder)], stdout=subprocess.PIPE) as writer:
+        try:
+            writer.stdout.readline()
+            with pytest.raises(tdj.UserError, match="Another process is writing"), folder.claim((), "dataset"):
+                pass
+        finally:
+            writer.kill()
+    [left] = folder.children()
+    renewed = float(left.read())
+    with folder.claim((), "dataset"):
+        assert time.time() >= renewed + 3
+        assert not left.exists()
+
+
+def test_a_writer_that_slept_past_its_lease_writes_no_more(s3, monkeypatch):
+    folder, now = Location.of(s3("bucket/lapsed")), time.time
+    threads = threading.active_count()
+    with folder.claim((), "dataset"):
+        (folder / "a").write(b"in time")
+        monkeypatch.setattr(time, "time", lambda: now() + leases.SECONDS)
+        for change in ((folder / "a").remove, lambda: (folder / "b").write(b"late")):
+            with pytest.raises(tdj.TdjepaError, match="could not be renewed"):
+                change()
+    assert [child.name for child in folder.children()] == ["a"]
+    assert threading.active_count() <= threads
+
+
+@pytest.mark.parametrize("text", [f"{KEY}:{SECRET}@bucket/data", f"{KEY}:secret@bucket/data"])
+def test_a_uri_with_a_secret_is_refused_without_showing_it(tdjepa, s3, text):
+    refused = tdjepa("data", "info", s3(text))
+    refused.assert_refused("AWS_SECRET_ACCESS_KEY")
+    assert "secret+" not in refused.err
+    assert KEY not in refused.err
+
+
+def test_a_store_that_cannot_be_used_is_explained(tdjepa, s3, monkeypatch):
+    def collect(out):
+        return tdjepa("data", "collect", "pointmass", "--episodes", 1, "--out", out)
+
+    collect(s3("buckte/data")).assert_refused("bucket 'buckte'", "does not exist")
+    collect(s3("bucket/data") + "&regoin=x").assert_refused("regoin")
+    collect("s4://bucket/data").assert_refused("Unrecognized filesystem")
+    tdjepa("data", "info", s3("bucket/nothing")).assert_refused("s3://bucket/nothing?", "does not exist")
+    collect(uri(free_port(), "bucket/data")).assert_refused("does not answer", "endpoint")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
+    collect(s3("bucket/data")).assert_refused("access is denied", "credentials")
+
+
+def test_a_dataset_goes_from_s3_to_s3_and_trains_from_there(cluster, tdjepa, s3, tmp_path):
+    buffer = write_exorl(tmp_path / "buffer", [exorl_episode(20, seed, sizes=(3, 2, 1)) for seed in range(3)])
+    Location.of(s3("bucket/rnd.zip")).write(Path(shutil.make_archive(tmp_path / "rnd", "zip", buffer)).read_bytes())
+    made = tdj.data.import_(s3("bucket/rnd.zip"), s3("bucket/imported"))
+    assert (made["path"], made["transitions"]) == (s3("bucket/imported"), 60)
+    assert pq.read_table(made["path"]).num_rows == 63
+    assert json.loads(tdjepa("data", "info", made["path"], "--json").out)["content_hash"] == made["content_hash"]
+
+    assert tdj.train(made["path"], tmp_path / "run", steps=2, set=tiny()).step == 2
+    config = (tmp_path / "run" / "config.json").read_text()
+    assert json.loads(config)["data"]["location"] == made["path"]
+    assert SECRET not in config + (Location.of(made["path"]) / "_manifest.json").read().decode()

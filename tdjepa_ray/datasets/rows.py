@@ -115,7 +115,8 @@ def to_parquet(rows: Rows, metadata: Mapping[str, str] | None = None) -> bytes:
     table = to_table(rows).replace_schema_metadata(metadata)
     # Dictionaries and statistics of floats cost more time than they save.
     options = {"use_dictionary": False, "write_statistics": ["episode", "step"], "write_page_checksum": True}
-    pq.write_table(table, content, compression="zstd", **options)
+    # Below level 12, the frames of a running quadruped take a third of their raw size or more.
+    pq.write_table(table, content, compression="zstd", compression_level={"pixels": 12}, **options)
     return content.getvalue()
 
 

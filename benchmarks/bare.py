@@ -17,18 +17,26 @@ from tdjepa_ray.domains import domain
 from tdjepa_ray.evaluation.evaluator import Evaluator
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.networks.process import dedicate_process
-from tdjepa_ray.policy.tasks import task_rewards
+from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.runs.config import DataFacts, RunConfig
+from tdjepa_ray.training.layout import Room, plan_layout
 from tdjepa_ray.training.learner import Learner
 
-SUITES = {"dmc-state": "walker", "ogbench-state": "antmaze-large"}
+SUITES = {
+    "dmc-state": "walker",
+    "ogbench-state": "antmaze-large",
+    "dmc-pixels": "walker",
+    "ogbench-pixels": "antmaze-large",
+}
 LENGTHS = np.full(100, 1000)
 
 
-def learner_on_random_data(method: str, preset: str, name: str, device: str) -> Learner:
-    system, random, count = domain(name), np.random.default_rng(0), int((LENGTHS + 1).sum())
+def learner_on_random_data(method: str, preset: str, name: str, device: str, pixels: bool = False) -> Learner:
+    lengths = LENGTHS[:4] if pixels else LENGTHS
+    system, random, count = domain(name), np.random.default_rng(0), int((lengths + 1).sum())
+    states = random.normal(size=(count, system.observation_size))
     rows = {
-        "observation": random.normal(size=(count, system.observation_size)),
+        "observation": random.integers(256, size=(count, 64, 64, 3), dtype=np.uint8) if pixels else states,
         "action": random.uniform(-1, 1, (count, system.action_size)),
         "terminated": np.zeros(count, bool),
     }
@@ -37,18 +45,22 @@ def learner_on_random_data(method: str, preset: str, name: str, device: str) -> 
         content_hash="",
         source=Origin(kind="random", self_collected=True, domain=name, details={}),
         observation_size=system.observation_size,
+        frame_shape=(64, 64),
         action_low=[-1] * system.action_size,
         action_high=[1] * system.action_size,
     )
-    settings = method_class(method).resolve(situation_of(preset, name), {}).model_dump()
+    settings = method_class(method).resolve(situation_of(preset, name, pixels), {}).model_dump()
     config = RunConfig(method=method, preset=preset, settings=settings, tasks=None, data=data, versions={})
-    learner = Learner(config, LENGTHS, Statistics.of(rows["observation"]), device)
-    learner.fill(0, rows)
+    layout = plan_layout(lengths, config.typed_settings(), row_bytes=1, room=Room(2**40))
+    learner = Learner(config, layout, Statistics.of(states), device)
+    learner.fill(np.arange(count), rows)
     return learner
 
 
 def time_updates(args: argparse.Namespace) -> dict[str, float]:
-    learner = learner_on_random_data(args.method, args.preset, args.domain or SUITES[args.suite], args.device)
+    learner = learner_on_random_data(
+        args.method, args.preset, args.domain or SUITES[args.suite], args.device, args.suite.endswith("pixels")
+    )
     learner.start()
     rates = []
     for _ in range(6):  # the first round warms up
@@ -66,10 +78,10 @@ def time_evaluation(args: argparse.Namespace) -> dict[str, float]:
     learner = learner_on_random_data("td-jepa", "paper", args.domain, "cpu")
     weights, episodes = learner.start().snapshot, explore(domain(args.domain), 0, range(5))
     sampler = Sampler(LENGTHS[:50], at_least=1, seed=0)
-    sampler.add(0, join_episodes(episodes * 10, 0))
+    sampler.add(np.arange(50 * 1001), join_episodes(episodes * 10, 0))
     start = time.perf_counter()
-    rewards = task_rewards(learner.config, sampler.sample(), None)
-    Evaluator(learner.config, sampler.sample(), rewards, learner.settings.eval_episodes, 0).score(0, weights, rewards)
+    evaluator = Evaluator(learner.config, sampler.sample(), Tasks.of(learner.config), learner.settings.eval_episodes, 0)
+    evaluator.score(0, weights, *evaluator.groups)
     return {"seconds": time.perf_counter() - start}
 
 

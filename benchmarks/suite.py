@@ -12,7 +12,7 @@ from queue import Queue
 import tdjepa_ray as tdj
 from benchmarks.processes import BARE, on_one_core, tdjepa
 from tdjepa_ray.methods import method_class
-from tdjepa_ray.policy.tasks import data_scores
+from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.runs.run import Run
 
 Table = Iterator[dict[str, object]]
@@ -38,8 +38,17 @@ class Bench:
 def update(bench: Bench) -> Table:
     """updates a second at the `paper` preset, with one CPU core"""
     cases = [("td_jepa", "dmc-state"), *product(("td_jepa_sym", "fb"), ("dmc-state", "ogbench-state"))]
-    for method, suite in [*cases, ("td_jepa", "ogbench-state")]:
-        updates = 200 if bench.device == "cuda" else 2 if suite == "dmc-state" else 8
+    yield from _updates(bench, [*cases, ("td_jepa", "ogbench-state")])
+
+
+def pixel_update(bench: Bench) -> Table:
+    """updates a second from pixels at the `paper` preset, with one CPU core"""
+    yield from _updates(bench, [("td_jepa", "dmc-pixels"), ("td_jepa", "ogbench-pixels")])
+
+
+def _updates(bench: Bench, cases: list[tuple[str, str]]) -> Table:
+    for method, suite in cases:
+        updates = 200 if bench.device == "cuda" else {"dmc-state": 2, "ogbench-state": 8}.get(suite, 1)
         words = "update", "--suite", suite, "--method", method, "--device", bench.device, "--updates", updates
         ours, theirs = bench.side_by_side("updates_per_second", *words)
         row = {"method": method.replace("_", "-"), "suite": suite, "device": bench.device, "ours": f"{ours:.3g}"}
@@ -122,7 +131,7 @@ def methods(bench: Bench) -> Table:
         for method, futures in {method: submit(method) for method in bench.methods}.items():
             runs = [future.result() for future in futures]
             scores = _task_means([run.evaluations.read()[-1]["tasks"] for run in runs], tasks)
-            own = _task_means([data_scores(run.config, run.sample(), tasks) for run in runs], tasks)
+            own = _task_means([Tasks.of(run.config).data_scores(run.sample(), 1000) for run in runs], tasks)
             yield _method_row(f"`{method}`", scores, own)
         yield _method_row("the data", own, own)
 

@@ -5,6 +5,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.pop("RAY_ADDRESS", None)
 
+import runpy
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -45,6 +47,14 @@ def cheetah_run(cheetah_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cheetah") / "run"
     tdj.train(cheetah_data, folder, steps=60, eval_every=30, checkpoint_every=20, set=tiny())
     return folder
+
+
+@pytest.fixture(scope="session")
+def puck():
+    """The manual's example: the file of an environment that only this process has registered, and of rewards."""
+    file = Path(__file__).parents[1] / "docs" / "example-env" / "puck.py"
+    runpy.run_path(file)
+    return file
 
 
 class Finished(NamedTuple):

@@ -22,6 +22,7 @@ SETTING_NAMES = {
     "lambda_phi": "state_ortho_weight",
     "H": "horizon",
     "kappa": "expectile",
+    "trunk_output": "trunk_size",
 }
 NETWORK_NAMES = {"state_head": "state", "task_head": "task", "velocity": "flow"}
 BATCH_NAMES = {
@@ -52,9 +53,9 @@ class Case:
             values |= {f"{network}_depth": shape["L"]}
         values["actor"] = "flow" if values.get("actor") == "noise" else "gaussian"
         values = {key: value for key, value in values.items() if key in method.settings_class.model_fields}
-        agent = method(
-            method.resolve(Situation("paper"), values), self.settings["obs_shape"][0], self.settings.get("A", 1)
-        )
+        size, *frame = self.settings["obs_shape"]
+        settings = method.resolve(Situation("paper", pixels=bool(frame)), values)
+        agent = method(settings, tuple(frame) or size, self.settings.get("A", 1))
         state = our_names(self.group("online."))
         for name, value in our_names(self.group("target.")).items():
             state["target." + name.replace(".", ".copy.", 1)] = value
@@ -66,6 +67,7 @@ class Case:
         batch = {
             BATCH_NAMES.get(key, key): value for key, value in (self.group("input.") | self.group("draw.")).items()
         }
+        batch |= {key: value.movedim(1, -1) for key, value in batch.items() if value.ndim == 4}  # channels last
         flat = {key: batch[key].flatten() for key in ("terminated", "reward", "z_is_goal") if key in batch}
         return batch | flat | {key: batch[key].reshape(-1, 1) for key in ("flow_time",) if key in batch}
 
@@ -76,6 +78,11 @@ STATISTICS = {"moment": "input.stat_C", "mean": "input.stat_m"}
 def our_names(tensors):
     renamed = {}
     for name, value in tensors.items():
+        if "_trunk." in name:
+            if value.ndim == 2:  # ours flattens by row, column and channel
+                value = value.unflatten(1, (32, -1)).mT.flatten(1).mT
+            renamed[name.replace("_trunk.0.", "_trunk.linear.")] = value.movedim(1, -1) if value.ndim == 4 else value
+            continue
         value = value.mT if name.endswith(".weight") else value
         if name.endswith("body.0.weight"):
             p, q = value.chunk(2, dim=-2)

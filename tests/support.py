@@ -93,3 +93,14 @@ def write_exorl(folder, episodes):
     for k, episode in enumerate(episodes):
         np.savez_compressed(folder / f"episode_{k:06d}_{len(episode['action']) - 1}.npz", **episode)
     return folder
+
+
+def buffer_of(lengths, columns, generator, horizon=1, stack=0):
+    from tdjepa_ray.training.buffer import ReplayBuffer, Store
+    from tdjepa_ray.training.stretches import Stretches
+
+    store = Store(int(np.sum(lengths + 1)), columns["observation"].shape[1:], 1, "cpu")
+    store.fill(np.arange(store.size), columns)
+    buffer = ReplayBuffer(store, generator, len(lengths), horizon, stack)
+    buffer.draw_from(Stretches.of_episodes(lengths))
+    return buffer

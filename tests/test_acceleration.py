@@ -3,12 +3,10 @@
 import pytest
 import torch
 from support import TINY
-from toy import finish, new_learner, random_walks
+from toy import ACTORS, finish, new_learner
 
 from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.training.acceleration import accelerate
-from tdjepa_ray.training.buffer import ReplayBuffer
-from tdjepa_ray.training.update import Update
 
 
 @pytest.fixture
@@ -75,18 +73,14 @@ def test_inductor_with_bf16_passes_the_proof_and_trains():
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_cuda_graph_draws_fresh_batches_and_resumes(update):
-    lengths, columns = random_walks()
-    generator = torch.Generator("cuda").manual_seed(0)
-    buffer = ReplayBuffer(lengths, 4, 2, 1, generator)
-    buffer.fill(0, columns)
-    buffer.seal()
-    on_gpu = Update(update.agent.cuda(), buffer, generator)
-    step = accelerate(on_gpu, bf16=True, compiled=True)
-    start = on_gpu.state()
-    step()
-    after = on_gpu.state()
-    assert not torch.equal(after["generator.cuda"], start["generator.cuda"])
-    on_gpu.restore(start)
-    step()
-    torch.testing.assert_close(on_gpu.state(), after)
+@pytest.mark.parametrize("settings", [{}, ACTORS["pixels"], {"memory": 20_000}])
+@pytest.mark.parametrize("host", [False, True])
+def test_a_cuda_graph_draws_fresh_batches_and_resumes(settings, host):
+    torch.compiler.reset()
+    settings = TINY | settings | {"steps": 40, "checkpoint_every": 20}
+    whole = finish(new_learner("td-jepa", settings, host=host, device="cuda"))
+    [middle] = [report.checkpoint for report in whole if report.step == 20]
+    resumed = finish(new_learner("td-jepa", settings, middle, host=host, device="cuda"))
+    losses = [report.metrics["td"] for report in whole if report.metrics]
+    assert len(set(losses)) == 4
+    assert [report.metrics["td"] for report in resumed if report.metrics] == pytest.approx(losses[2:], rel=1e-2)

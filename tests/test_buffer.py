@@ -3,11 +3,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import buffer_of
 
 from tdjepa_ray.datasets.rows import numbering
-from tdjepa_ray.datasets.sample import Sampler
-from tdjepa_ray.errors import UserError
-from tdjepa_ray.training.buffer import ReplayBuffer
+from tdjepa_ray.datasets.sample import Sampler, observations
+from tdjepa_ray.training.buffer import ReplayBuffer, Store
+from tdjepa_ray.training.stretches import Stretches
 
 episode_lengths = st.lists(st.integers(1, 9), min_size=1, max_size=8).map(np.array)
 
@@ -15,12 +16,12 @@ episode_lengths = st.lists(st.integers(1, 9), min_size=1, max_size=8).map(np.arr
 def labelled_buffer(lengths, horizon=1, terminal_episodes=()):
     """Each observation is its own (episode, step)."""
     rows = numbering(lengths + 1, 0)
-    buffer = ReplayBuffer(lengths, 2, 1, horizon, torch.Generator().manual_seed(0))
-    buffer.fill(0, {"observation": np.stack([rows["episode"], rows["step"]], axis=1)})
     last = np.diff(rows["episode"], append=-1) != 0
-    buffer.fill(0, {"terminated": last & np.isin(rows["episode"], terminal_episodes)})
-    buffer.seal()
-    return buffer
+    columns = {
+        "observation": np.stack([rows["episode"], rows["step"]], axis=1),
+        "terminated": last & np.isin(rows["episode"], terminal_episodes),
+    }
+    return buffer_of(lengths, columns, torch.Generator().manual_seed(0), horizon)
 
 
 @given(episode_lengths, st.integers(1, 9))
@@ -57,16 +58,28 @@ def test_the_distance_to_a_future_state_is_geometric_and_overshoot_is_clipped():
 
 
 def test_every_row_of_a_dataset_beyond_float32_precision_can_be_drawn():
-    buffer = ReplayBuffer(np.array([2**26]), 1, 1, 1, torch.Generator().manual_seed(0))
-    buffer.fill(2**26, {"terminated": np.zeros(1, bool)})
-    buffer.seal()
+    buffer = ReplayBuffer(Store(2**26 + 1, (1,), 1, "cpu"), torch.Generator().manual_seed(0), 1, 1)
+    buffer.draw_from(Stretches.of_episodes(np.array([2**26])))
     rows = buffer.rows(4000)
     assert (rows[rows > 2**25] % 4).unique().tolist() == [0, 1, 2, 3]
 
 
-def test_data_that_cannot_fit_is_refused():
-    with pytest.raises(UserError, match="--episodes"):
-        ReplayBuffer(np.array([10**12]), 100, 1, 1, torch.Generator())
+@given(episode_lengths, st.integers(1, 4))
+def test_the_buffer_and_the_sample_stack_frames_oldest_first_and_repeat_an_episodes_first(lengths, stack):
+    rows = numbering(lengths + 1, 0)
+    frames = (
+        np.ones((1, 2, 2, 3), np.uint8) * (10 * rows["episode"] + rows["step"]).astype(np.uint8)[:, None, None, None]
+    )
+    expected = 10 * rows["episode"][:, None] + (rows["step"][:, None] - np.arange(stack)[::-1]).clip(0)
+    numbers = np.arange(len(frames))
+    buffer = buffer_of(lengths, {"observation": frames, "terminated": numbers < 0}, torch.Generator(), stack=stack)
+    stacks = buffer.observation(torch.tensor(numbers)).numpy()
+    assert stacks.dtype == np.uint8
+    assert np.array_equal(stacks[:, 1, 1], expected.repeat(3, axis=1))
+    sampler = Sampler(lengths, at_least=100, seed=0, stack=stack)
+    for number in sampler.rows[::-1]:
+        sampler.add(np.array([number]), {"pixels": frames[number : number + 1]})
+    assert np.array_equal(observations(sampler.sample(), np.arange(lengths.sum()), True), stacks[rows["step"] > 0])
 
 
 @given(episode_lengths, st.integers(1, 7), st.randoms())
@@ -77,7 +90,10 @@ def test_the_sample_pairs_each_state_with_the_action_that_led_there(lengths, pie
     random.shuffle(starts)
     sampler = Sampler(lengths, at_least=1, seed=0)
     for start in starts:
-        sampler.add(start, {name: values[start : start + piece] for name, values in rows.items()})
+        sampler.add(
+            np.arange(len(rows["step"]))[start : start + piece],
+            {name: values[start : start + piece] for name, values in rows.items()},
+        )
     sample = sampler.sample()
     assert np.array_equal(sample["step"], rows["step"][rows["step"] > 0])
     assert np.array_equal(sample["action"], 100 * sample["episode"] + sample["step"] - 1)

@@ -1,4 +1,4 @@
-"""The same checks for every method with either actor."""
+"""The same checks for every method with either actor, and from pixels."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from support import TINY
 from torch.utils._python_dispatch import TorchDispatchMode
 from toy import ACTORS, EVERY_AGENT, finish, new_learner
 
+from tdjepa_ray.datasets.sample import Sampler
 from tdjepa_ray.methods import BUILT_IN, method_class
 from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.checkpoints import WEIGHTS
@@ -50,11 +51,11 @@ def test_the_loss_traces_as_one_graph_that_serves_other_coefficients(method, act
 
     torch.compiler.reset()
     learner = new_learner(method, short(actor))
-    compiled = torch.compile(learner.agent.losses, fullgraph=True, dynamic=False, backend=backend)
+    compiled = torch.compile(learner.agent.batch_losses, fullgraph=True, dynamic=False, backend=backend)
     for discount in (0.9, 0.5):
         learner.agent.numbers.discount.fill_(discount)
         batch = learner.update.draw()
-        assert torch.equal(compiled(batch).total, learner.agent.losses(batch).total)
+        assert torch.equal(compiled(batch).total, learner.agent.batch_losses(batch).total)
     assert len(graphs) == 1
 
 
@@ -100,6 +101,9 @@ def test_every_weight_learns_and_targets_follow(method, actor):
     learner.update()
     for name, weight in learner.update.parameters.items():
         assert weight.grad.any() or name.endswith("bias"), name  # a bias cancels in HILP's distances
+    trunks = {name.partition(".")[0] for name in learner.update.parameters if "_trunk." in name}
+    single = {"td3": {"state_trunk"}, "td-jepa-sym": {"task_trunk"}, "td-jepa-contrastive": {"task_trunk"}}
+    assert trunks == (single.get(method, {"state_trunk", "task_trunk"}) if actor == "pixels" else set())
     rate = learner.settings.target_rate
     for old, (target, online) in zip(before, learner.agent.target_pairs(), strict=True):
         torch.testing.assert_close(target, (1 - rate) * old + rate * online)
@@ -123,6 +127,7 @@ UNUSUAL = [
     {"state_encoder": False, "standardise": False, "whiten_goal_z": True, "critic_norm": True},
     {"actor_depth": 0, "successor_depth": 0, "task_depth": 0, "critic_depth": 0, "state_depth": 3, "horizon": 1},
     {"batch_size": 2, "actor_width": 3, "successor_width": 2, "task_size": 2, "state_size": 2, "horizon": 30},
+    toy.PIXELS | {"actor": "flow", "actor_input": "trunk", "bc_weight": 1, "frame_stack": 1, "shift": 0},
     {"discount": 0, "future_discount": 0, "target_rate": 1, "goal_z_probability": 1, "ortho_weight": 0},
 ]
 
@@ -137,7 +142,10 @@ def test_unusual_settings_train_and_act(method):
         learner = new_learner(method, TINY | settings | {"steps": 3})
         assert np.isfinite(finish(learner)[-1].metrics["loss"])
         z = torch.ones(5, getattr(learner.settings, "task_size", 0))
-        assert learner.agent.act(torch.randn(5, 4), z, torch.randn(5, 2)).abs().max() <= 1
+        assert (
+            learner.agent.act(learner.update.draw()["observation"][[0, 1, 0, 1, 0]], z, torch.randn(5, 2)).abs().max()
+            <= 1
+        )
 
 
 @pytest.mark.slow
@@ -154,7 +162,11 @@ def test_a_toy_problem_is_really_learned(method, actor):
     }
     settings |= {"task_size": 16, "state_size": 16, "flow_steps": 4, "flow_depth": 2}
     learner = new_learner(method, widths | settings | ACTORS[actor])
-    agent = TrainedAgent(learner.config, 600, finish(learner)[-1].checkpoint[WEIGHTS], toy.random_walks()[1])
+    lengths, columns = toy.random_walks()
+    see = toy.draw if actor == "pixels" else np.asarray
+    sampler = Sampler(lengths, 10_000, 0, stack=learner.settings.frame_stack)
+    sampler.add(np.arange(len(columns["action"])), columns | {"pixels": toy.draw(columns["observation"])})
+    agent = TrainedAgent(learner.config, 600, finish(learner)[-1].checkpoint[WEIGHTS], sampler.sample())
 
     distances = []
     for goal in toy.GOALS[:1] if method_class(method).needs_reward else toy.GOALS:
@@ -162,7 +174,7 @@ def test_a_toy_problem_is_really_learned(method, actor):
         policy = agent.policy_for(z, seed=0)
         position = toy.observe(np.random.default_rng(1).uniform(-np.pi, np.pi, (50, 2)))
         for _ in range(20):
-            position = toy.move(position, policy(position))
+            position = toy.move(position, policy(see(position)))
         distances.append(toy.distance(position, goal).mean())
     # Standing still, or any policy that ignores the goal, scores 1.9.
     assert np.mean(distances) < 0.6, distances

@@ -13,8 +13,8 @@ from tdjepa_ray.policy.inference import infer_z, reward_features
 @pytest.mark.parametrize("name", ["infer_regression", "infer_regression_centred", "infer_average"])
 def test_inference_matches_the_golden_files(name):
     case = Case(name)
-    agent = case.agent()
-    features = reward_features(agent, case.tensors["input.next_obs"].numpy())
+    agent, states = case.agent(), case.tensors["input.next_obs"].numpy()
+    features = reward_features(agent, {"observation": states}, np.arange(len(states)))
     assert_matches(features, case.tensors["expected.features"])
     assert_matches(infer_z(agent, features, case.tensors["input.reward"].numpy().ravel()), case.tensors["expected.z"])
 

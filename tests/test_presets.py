@@ -21,7 +21,8 @@ EVERYWHERE = {
     "eval_every": 250_000, "checkpoint_every": 250_000, "log_every": 10_000, "eval_episodes": 10,
     "inference_samples": 10_000, "actor_learning_rate": None, "state_encoder": True, "horizon": 5,
     "random_goal_probability": 0.375, "intent_goal_probability": 0.5, "decay_steps": 0, "adam_beta2": 0.999,
-    "saturation_weight": 0, "state_learning_rate": None,
+    "saturation_weight": 0, "state_learning_rate": None, "held_out": 0, "pixels": False, "frame_stack": 3, "shift": 2,
+    "trunk_channels": 32, "trunk_depth": 4, "trunk_halvings": 1, "trunk_size": 256,
 }  # fmt: skip
 DMC = {
     "steps": 3_000_000, "batch_size": 1024, "discount": 0.98, "target_rate": 0.001, "state_depth": 0, "state_size": 256,
@@ -62,7 +63,10 @@ def test_paper_is_the_authors_settings_on_every_domain(method):
         wanted = {key: value for key, value in expected(method, domain).items() if key in resolved}
         assert {key: resolved[key] for key in wanted} == wanted, domain
         unused_on_dmc = {"state_width", "flow_width", "flow_depth"}
-        assert set(resolved) - set(wanted) <= {"seed", "clip", "precision", "compile"} | unused_on_dmc
+        assert (
+            set(resolved) - set(wanted)
+            <= {"seed", "clip", "precision", "compile", "memory", "window_reuse"} | unused_on_dmc
+        )
 
 
 @pytest.mark.parametrize(
@@ -80,7 +84,7 @@ def test_paper_is_the_authors_settings_on_every_domain(method):
 def test_paper_from_pixels_differs_only_where_the_authors_do(method, domain, changes):
     states = situation_of("paper", domain)
     before, after = (method_class(method).resolve(each, {}) for each in (states, replace(states, pixels=True)))
-    assert dict(set(after) - set(before)) == changes
+    assert dict(set(after) - set(before)) == changes | {"pixels": True}
 
 
 def test_walker_networks_have_the_papers_sizes():
@@ -112,6 +116,8 @@ def test_each_network_learns_at_its_rate(method, rates):
     agent = method_class(method)
     settings = agent.resolve(Situation("paper"), chosen | {"actor": "flow", "bc_weight": 1})
     assert agent(settings, 3, 2).rates == rates | {"actor": 100, "velocity": 1000}
+    trunks = {name.replace("head", "trunk"): rate for name, rate in rates.items() if name.endswith("head")}
+    assert agent(settings, (16, 16), 2).rates == rates | trunks | {"actor": 100, "velocity": 1000}
 
 
 def test_weights_start_orthogonal_with_the_gain_of_their_kind():

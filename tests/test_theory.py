@@ -1,15 +1,16 @@
 """The paper's Proposition 1 and Theorems 1 to 4 on tabular problems, and the real agent against exact answers."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from support import buffer_of
 from tabular import DISCOUNT, POLICIES, STATES, Draws, Problem, best_predictor, discounted_visits, gradient
 
 from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.methods import method_class
-from tdjepa_ray.training.buffer import ReplayBuffer
 from tdjepa_ray.training.update import Update
 
 each_seed = pytest.mark.parametrize("seed", range(3))
@@ -287,12 +288,11 @@ def all_episodes(generator):
             if states[-1] != TERMINAL:
                 states.append(int(NEXT[states[-1], choice]))
         episodes.append((states, [*choices[: len(states) - 1], 0]))  # the last row's action is never read
-    buffer = ReplayBuffer(np.array([len(states) - 1 for states, _ in episodes]), len(ONE_HOT), 1, 1, generator)
+    lengths = np.array([len(states) - 1 for states, _ in episodes])
     states, choices = (np.concatenate(column) for column in zip(*episodes, strict=True))
     actions = (2 * choices[:, None] - 1).astype(np.float32)
-    buffer.fill(0, {"observation": ONE_HOT.numpy()[states], "action": actions, "terminated": states == TERMINAL})
-    buffer.seal()
-    return buffer
+    columns = {"observation": ONE_HOT.numpy()[states], "action": actions, "terminated": states == TERMINAL}
+    return buffer_of(lengths, columns, generator)
 
 
 def agent_with_only_its_successor_networks_free(seed):
@@ -327,7 +327,7 @@ def test_the_agent_learns_the_exact_successor_features_of_each_of_its_policies()
     choices = (taken > 0).long()
     assert len(choices.unique(dim=0)) > 1, "the policies must differ, or z would go unchecked"
 
-    update = Update(agent, all_episodes(generator), generator)
+    update = Update(agent, partial(agent.new_batch, all_episodes(generator)), generator)
     for step in range(UPDATES):
         update()
         # At a constant rate, Adam keeps circling the solution.

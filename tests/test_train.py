@@ -16,9 +16,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tdjepa_ray as tdj
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.rows import from_table, to_table
-from tdjepa_ray.domains import label_task
 from tdjepa_ray.runtime import placement
-from tdjepa_ray.runtime.reading import read_shards
+from tdjepa_ray.runtime.reading import LABEL, Reader
 from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.storage import Location
 
@@ -170,12 +169,12 @@ def test_td3_learns_from_one_tasks_labels_and_answers_only_for_it(tdjepa, train,
 def test_the_pipeline_labels_the_state_arrived_in_and_stops_at_the_cap(cluster, tmp_path):
     tdj.data.collect("pointmass", 2, tmp_path / "data")
     dataset = Dataset.open(tmp_path / "data")
-    label = lambda arrivals: label_task("pointmass", "reach_top_left", arrivals)  # noqa: E731
-    [(block, count)] = read_shards(dataset, 1001, label, whole=True)
+    label = lambda arrivals: tdj.domain("pointmass").label(arrivals)["reach_top_left"]  # noqa: E731
+    [(block, count)] = Reader(dataset, ["physics", "action"], label).read(np.array([[0, 1001, 0]]))
     rows = from_table(ray.get(block))
     assert count == 1001
     rewards = tdj.domain("pointmass").rewards(rows["physics"][1:], rows["action"][:-1])
-    assert np.array_equal(rows["_reward"][1:], rewards["reach_top_left"])
+    assert np.array_equal(rows[LABEL][1:], rewards["reach_top_left"])
 
 
 @pytest.mark.parametrize(

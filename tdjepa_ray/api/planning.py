@@ -1,7 +1,10 @@
 """From a command's words to a run's configuration, for a new run or a continued one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
+
+import torch
 
 from tdjepa_ray import domains
 from tdjepa_ray.config.presets import Situation
@@ -9,7 +12,8 @@ from tdjepa_ray.config.settings import FREE_ON_RESUME
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import method_class, method_name
-from tdjepa_ray.policy.tasks import named_tasks
+from tdjepa_ray.policy.rewards import Rewards
+from tdjepa_ray.policy.tasks import Names, Tasks
 from tdjepa_ray.runs.config import DataFacts, RunConfig
 from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.storage import Location
@@ -17,27 +21,43 @@ from tdjepa_ray.versions import installed_versions
 
 
 def plan_run(
-    folder: Location,
-    dataset: Dataset,
-    method: str | None,
-    preset: str | None,
-    tasks: Sequence[str] | str | None,
-    explicit: Mapping[str, Any],
-) -> Run:
+    folder: Location, dataset: Dataset, method: str | None, preset: str | None, explicit: Mapping[str, Any]
+) -> RunConfig:
     """What is None, or not in `explicit`, comes from the run in `folder` if there is one, or else from the preset."""
     method = method and method_name(method)
     preset = preset and Situation(preset.strip().lower()).preset
     if (folder / CONFIG).exists():
-        config = _continued(Run.open(folder.path), dataset, method, preset, explicit)
-    else:
-        config = _new(dataset, method or "td-jepa", preset or "small", explicit)
-    config = config.model_copy(update={"tasks": named_tasks(config, tasks) or config.tasks})
-    if method_class(config.method).needs_reward and len(config.tasks or ()) != 1:
-        raise UserError(f"{config.method} learns one task from that task's rewards. Name exactly one with --task.")
-    longest, horizon = dataset.lengths(config.settings["episodes"]).max(), config.settings.get("horizon", 1)
-    if horizon > longest:
-        raise UserError(f"horizon={horizon} is more than the longest episode's {longest} steps. Set a smaller one.")
-    return Run(folder, config)
+        return _continued(Run.open(folder), dataset, method, preset, explicit)
+    config = _new(dataset, method or "td-jepa", preset or "small", explicit)
+    settings = config.typed_settings()
+    dataset.lengths(settings.episodes)
+    with torch.device("meta"):  # frames too small for the trunk are found by building it
+        method_class(config.method)(settings, *config.network_sizes)
+    return config
+
+
+def plan_tasks(
+    config: RunConfig, dataset: Dataset, names: Names, rewards: Rewards | None, env: str | None
+) -> tuple[RunConfig, Tasks]:
+    """Those that are asked for, or else the run's, and the configuration that records them."""
+    tasks = Tasks.of(config, names, rewards, env) if names or rewards else Tasks.stored(config, env)
+    if method_class(config.method).needs_reward:
+        if not tasks.chosen or len(tasks.names) != 1:
+            raise UserError(
+                f"{config.method} learns one task from that task's rewards. Name exactly one with --task or --reward."
+            )
+    elif tasks.own and tasks.domain is None:
+        raise UserError(f"{tasks.absence} Or leave out --reward: training needs none.")
+    if tasks.named and (column := tasks.simulated.label_column) not in dataset.manifest.columns:
+        if tasks.chosen or env:
+            raise UserError(f"The data has no column `{column}`, which the domain's tasks need. Use --reward.")
+        tasks = replace(tasks, domain=None, named=[], absence=f"The data has no column `{column}`. Give a --reward.")
+    asked = {
+        "tasks": tasks.names if tasks.chosen else None,
+        "rewards": {name: reward.source for name, reward in tasks.own.items()},
+        "env": tasks.simulated.name if env else config.env,
+    }
+    return config.model_copy(update=asked), tasks
 
 
 def merge_settings(options: Mapping[str, Any], settings: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -49,16 +69,21 @@ def merge_settings(options: Mapping[str, Any], settings: Mapping[str, Any] | Non
     return merged
 
 
-def situation_of(preset: str, domain: str | None) -> Situation:
-    return Situation(preset, domain, ogbench=domain is not None and domains.domain(domain).suite == "ogbench")
+def situation_of(preset: str, domain: str | None, pixels: bool = False) -> Situation:
+    return Situation(preset, domain, domain in domains.DOMAINS and domains.DOMAINS[domain].suite == "ogbench", pixels)
 
 
 def _new(dataset: Dataset, method: str, preset: str, explicit: Mapping[str, Any]) -> RunConfig:
-    situation = situation_of(preset, dataset.manifest.source.domain)
+    columns, domain, resolve = dataset.manifest.columns, dataset.manifest.source.domain, method_class(method).resolve
+    pixels = resolve(situation_of(preset, domain, "observation" not in columns), dict(explicit)).pixels
+    if pixels and "pixels" not in columns:
+        raise UserError(f"{dataset.folder} has no frames. Leave out --pixels, or add them with `tdjepa data render`.")
+    if not pixels and "observation" not in columns:
+        raise UserError(f"{dataset.folder} has only frames, so pixels=false is not possible. Leave it out.")
     return RunConfig(
         method=method,
         preset=preset,
-        settings=method_class(method).resolve(situation, dict(explicit)).model_dump(mode="json"),
+        settings=resolve(situation_of(preset, domain, pixels), dict(explicit)).model_dump(mode="json"),
         tasks=None,
         data=DataFacts.of(dataset),
         versions=installed_versions(),

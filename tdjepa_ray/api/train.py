@@ -1,16 +1,19 @@
 """`tdjepa train` and `tdjepa quickstart`."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tdjepa_ray.api.data.collecting import collect
-from tdjepa_ray.api.planning import merge_settings, plan_run
+from tdjepa_ray.api.planning import merge_settings, plan_run, plan_tasks
 from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.datasets.dataset import Dataset
+from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import method_class
-from tdjepa_ray.policy.tasks import data_scores
+from tdjepa_ray.policy.rewards import Rewards
+from tdjepa_ray.policy.tasks import Names, Tasks
+from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.storage import Location, Where
@@ -24,6 +27,7 @@ class TrainResult:
     run: str  # the folder
     step: int
     evaluation: Line | None  # of the last step, as in evaluations.jsonl
+    metrics: Line  # of the last step, as in metrics.jsonl
     data_scores: dict[str, float]  # what the data itself earns on the same tasks
     score_name: str  # "return" or "success"
     self_collected: bool
@@ -37,25 +41,31 @@ def train(
     *,
     method: str | None = None,
     preset: str | None = None,
-    tasks: Sequence[str] | str | None = None,
+    pixels: bool = False,
+    tasks: Names = None,
+    rewards: Rewards | None = None,
+    env: str | None = None,
     episodes: int | None = None,
     steps: int | None = None,
     eval_every: int | None = None,
     checkpoint_every: int | None = None,
     seed: int | None = None,
     set: Mapping[str, Any] | None = None,
+    memory: int | str | None = None,
     cpus: int | None = None,
     gpus: int | None = None,
     address: str | None = None,
 ) -> TrainResult:
     """Train one agent on a dataset, or continue the run in `out`. New runs default to `td-jepa` and `small`."""
     options = {"episodes": episodes, "steps": steps, "eval_every": eval_every, "checkpoint_every": checkpoint_every}
-    explicit = merge_settings(options | {"seed": seed}, set)
-    dataset, folder = Dataset.open(data), Location.of(out)
+    explicit = merge_settings(options | {"seed": seed, "memory": memory, "pixels": pixels or None}, set)
+    dataset, folder = Dataset.open(data), _run_folder(out)
     with folder.claim((CONFIG,), "run"):
-        run = plan_run(folder, dataset, method, preset, tasks, explicit)
-        if run.config.domain is None and run.config.settings["eval_every"]:
-            logger.warning("The data is of no known domain, so the run will not be evaluated.")
+        config, asked = plan_tasks(plan_run(folder, dataset, method, preset, explicit), dataset, tasks, rewards, env)
+        if asked.domain is None and config.settings["eval_every"]:
+            logger.warning("The run will not be evaluated. %s", asked.absence)
+        _check_rendering(config, asked)
+        run = Run(folder, config)
 
         from tdjepa_ray.runtime import training
         from tdjepa_ray.runtime.cluster import connect
@@ -63,15 +73,15 @@ def train(
 
         request = Request(cpus, gpus)
         with connect(address, dashboard=True):
-            training.train(run, dataset, request)
-        return _conclude(run)
+            training.train(run, dataset, asked, request)
+        return _conclude(run, asked, float(dataset.lengths(config.settings["episodes"]).mean()))
 
 
 def quickstart(
     out: Where = "quickstart", *, seed: int = 0, set: Mapping[str, Any] | None = None, address: str | None = None
 ) -> TrainResult:
     """Collect reward-free cheetah data into `out`/data, then train and evaluate TD-JEPA in `out`/run."""
-    folder = Location.of(out)
+    folder = _run_folder(out)
     method_class("td-jepa").resolve(Situation(), merge_settings({"seed": seed}, set))
 
     from tdjepa_ray.runtime.cluster import connect
@@ -81,21 +91,39 @@ def quickstart(
         return train((folder / "data").path, (folder / "run").path, seed=seed, set=set)
 
 
-def _conclude(run: Run) -> TrainResult:
+def _run_folder(out: Where) -> Location:
+    if "://" in str(out):
+        raise UserError("A run's folder cannot be a URI. Give a path on a local or mounted disk.")
+    return Location.of(out)
+
+
+def _check_rendering(config: RunConfig, tasks: Tasks) -> None:
+    """Before the data is loaded, which may take minutes."""
+    shape, _ = config.network_sizes
+    if tasks.domain and config.settings["eval_every"] and not isinstance(shape, int):
+        if tasks.domain.physics_size and shape[0] != shape[1]:
+            raise UserError(f"The data's frames are {shape[0]}×{shape[1]}, and {tasks.domain.name} draws square ones.")
+        with tasks.domain.view(shape, for_learning=True):
+            pass
+
+
+def _conclude(run: Run, tasks: Tasks, episode_length: float) -> TrainResult:
     from tdjepa_ray.reporting.curves import learning_curve
 
-    config, step, evaluations = run.config, run.config.settings["steps"], run.evaluations.read()
+    config, step, source = run.config, run.config.settings["steps"], run.config.data.source
+    evaluations, metrics = run.evaluations.read(), run.metrics.read()
     last = evaluations[-1] if evaluations and evaluations[-1]["step"] == step else None
-    source, score_name = config.data.source, config.domain.score_name if config.domain else "return"
     title = f"{config.method} on {'self-collected ' * source.self_collected}{source.domain or 'imported'} data"
     curve, clip = run.folder / "learning_curve.png", run.clip_file(step)
-    curve.write(learning_curve(title, score_name, evaluations, run.metrics.read()))
+    curve.write(learning_curve(title, tasks.score_name, evaluations, metrics))
+    scores = tasks.data_scores(run.sample(), episode_length) if last and tasks.domain else {}
     return TrainResult(
         run=run.folder.path,
         step=step,
         evaluation=last,
-        data_scores=data_scores(config, run.sample(), list(last["tasks"])) if last else {},
-        score_name=score_name,
+        metrics=metrics[-1],
+        data_scores={task: scores[task] for task in (last or {}).get("tasks", ()) if task in scores},
+        score_name=tasks.score_name,
         self_collected=source.self_collected,
         curve=curve.path,
         clip=clip.path if clip.exists() else None,

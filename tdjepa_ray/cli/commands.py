@@ -9,7 +9,7 @@ from typer import Argument, Option
 import tdjepa_ray as tdj
 from tdjepa_ray.cli import tables
 from tdjepa_ray.cli.data import data
-from tdjepa_ray.cli.options import Address, Json, Settings, Tasks, settings_of
+from tdjepa_ray.cli.options import Address, Env, Json, Rewards, Settings, Tasks, settings_of
 
 app = typer.Typer(
     help="Train one agent on reward-free transitions, then have it act for any reward.",
@@ -47,13 +47,17 @@ def train(
     out: Annotated[str, Option(metavar="RUN", help="The run's folder. The same command continues it.")],
     method: Annotated[str | None, Option(help="td-jepa (default), or one of docs/methods.md.")] = None,
     preset: Annotated[str | None, Option(help="small (default) or paper.")] = None,
+    pixels: Annotated[bool, Option("--pixels", help="Learn from frames. Default: if the data has no states.")] = False,
     tasks: Tasks = None,
+    rewards: Rewards = None,
+    env: Env = None,
     episodes: Annotated[int | None, Option(help="Train on the first N episodes. Default: all.")] = None,
     steps: Annotated[int | None, Option(help="Updates in all.")] = None,
     eval_every: Annotated[int | None, Option(help="Updates between evaluations; 0: never.")] = None,
     checkpoint_every: Annotated[int | None, Option(help="Updates between checkpoints.")] = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
     settings: Settings = None,
+    memory: Annotated[str | None, Option(metavar="SIZE", help="The most that the data may take, such as 8GB.")] = None,
     cpus: Annotated[int | None, Option(help="The learner's threads. Default: half a node, up to 4.")] = None,
     gpus: Annotated[int | None, Option(help="0 or 1. Default: 1 if the cluster has a GPU.")] = None,
     address: Address = None,
@@ -64,13 +68,17 @@ def train(
         out,
         method=method,
         preset=preset,
+        pixels=pixels,
         tasks=tasks,
+        rewards=rewards,
+        env=env,
         episodes=episodes,
         steps=steps,
         eval_every=eval_every,
         checkpoint_every=checkpoint_every,
         seed=seed,
         set=settings_of(settings),
+        memory=memory,
         cpus=cpus,
         gpus=gpus,
         address=address,
@@ -82,6 +90,8 @@ def train(
 def evaluate(
     run: Annotated[str, Argument(help="The run's folder.")],
     tasks: Tasks = None,
+    rewards: Rewards = None,
+    env: Env = None,
     checkpoint: Annotated[int | None, Option(metavar="STEP", help="Default: the latest.")] = None,
     episodes: Annotated[int | None, Option(help="Per task. Default: the run's.")] = None,
     video: Annotated[bool, Option("--video", help="Also film one episode of each task.")] = False,
@@ -90,5 +100,15 @@ def evaluate(
     address: Address = None,
 ) -> None:
     """Score a checkpoint zero-shot."""
-    line = tdj.eval(run, tasks=tasks, checkpoint=checkpoint, episodes=episodes, video=video, seed=seed, address=address)
+    line = tdj.eval(
+        run,
+        tasks=tasks,
+        rewards=rewards,
+        env=env,
+        checkpoint=checkpoint,
+        episodes=episodes,
+        video=video,
+        seed=seed,
+        address=address,
+    )
     tables.show_json(line) if as_json else tables.show_evaluation(line)

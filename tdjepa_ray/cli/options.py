@@ -12,6 +12,11 @@ Address = Annotated[
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 DatasetOut = Annotated[str, Option(metavar="DIR", help="The dataset's folder. The same command continues it.")]
 Tasks = Annotated[list[str] | None, Option("--task", metavar="NAME", help="May be repeated. Default: all.")]
+Rewards = Annotated[
+    list[str] | None,
+    Option("--reward", metavar="FILE.py:NAME|COLUMN", help="A task of your own. May be repeated."),
+]
+Env = Annotated[str | None, Option(metavar="ID", help="Evaluate in this Gymnasium environment, as ID or MODULE:ID.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of docs/training.md. May be repeated.")
 ]

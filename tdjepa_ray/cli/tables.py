@@ -17,7 +17,11 @@ def show_json(value: Any) -> None:
 def show_training(result: "TrainResult") -> None:
     if result.evaluation:
         label = "self-collected data" if result.self_collected else "data"
-        _show_scores(result.evaluation, result.score_name, {label: result.data_scores})
+        _show_scores(result.evaluation, result.score_name, {label: result.data_scores} if result.data_scores else {})
+    else:
+        names = {"held_out_td": "Held-out TD error", "td": "Training TD error", "measure": "Training TD error"}
+        names["feature_rank"] = "Feature rank"
+        show_facts({label: f"{result.metrics[key]:.4g}" for key, label in names.items() if key in result.metrics})
     show_facts({"Run": f"{result.run} (step {result.step:,})", "Curve": result.curve, "Clip": result.clip})
 
 
@@ -26,7 +30,7 @@ def show_evaluation(line: Mapping[str, Any]) -> None:
     show_facts({"Video": line.get("video")})
 
 
-def show_dataset(info: Mapping[str, Any]) -> None:
+def show_dataset(info: Mapping[str, Any], more: Mapping[str, str | None] | None = None) -> None:
     source, length = info["source"], info["episode_length"]
     details = ", ".join(f"{key} {value}" for key, value in source["details"].items())
     columns = [f"{name} {column['dtype']}{column['shape'] or ''}" for name, column in info["columns"].items()]
@@ -41,8 +45,18 @@ def show_dataset(info: Mapping[str, Any]) -> None:
             "Columns": ", ".join(columns),
             "Size": f"{info['bytes'] / 1e6:,.1f} MB in {info['files']:,} Parquet file{'s' * (info['files'] > 1)}",
             "Content hash": info["content_hash"],
+            "Drift": _drift(info["drift"]) if info.get("drift") else None,
+            **(more or {}),
         }
     )
+
+
+def _drift(drift: Mapping[str, Any]) -> str:
+    if drift["median"] is None:
+        return f"the simulator diverges on all {drift['steps']} sampled steps"
+    distances = f"{drift['median']:.1e} (median) and up to {drift['largest']:.1e}"
+    diverged = f"; it diverges on {drift['diverged']}" * bool(drift["diverged"])
+    return f"{drift['steps']} sampled steps end {distances} from today's simulator{diverged}"
 
 
 def show_findings(findings: Iterable["Finding"]) -> None:
@@ -53,7 +67,7 @@ def show_findings(findings: Iterable["Finding"]) -> None:
 
 
 def _show_scores(line: Mapping[str, Any], score_name: str, beside: Mapping[str, Mapping[str, float]]) -> None:
-    form = ".1%" if score_name == "success" else ".0f"
+    form = ".1%" if score_name == "success" else ".0f" if max(map(abs, line["tasks"].values())) >= 10 else ".3g"
     columns = {f"zero-shot {score_name}": line["tasks"], **beside}
     rows = [[task, *(format(scores[task], form) for scores in columns.values())] for task in line["tasks"]]
     means = ["mean", *(format(statistics.mean(scores.values()), form) for scores in columns.values())]

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tdjepa_ray.collection.recording import Episode, record
+from tdjepa_ray.datasets.actions import to_bounds
 from tdjepa_ray.domains import Domain
 from tdjepa_ray.seeding import derive_seed
 
@@ -23,20 +25,8 @@ def noise_actions(seeds: Sequence[int], steps: int, size: int) -> np.ndarray:
     return np.clip(SCALE * noise, -1, 1).astype(np.float32)
 
 
-def explore(domain: Domain, seed: int, episodes: range) -> list[dict[str, np.ndarray]]:
-    """Each episode's columns. An episode depends on `seed` and its number, not on the others in the batch."""
+def explore(domain: Domain, seed: int, episodes: range, frame_size: int | None = None) -> list[Episode]:
+    """An episode depends on `seed` and its number, not on the others in the batch."""
     seeds = [derive_seed(seed, "noise", episode) for episode in episodes]
-    actions = noise_actions(seeds, domain.time_limit, domain.action_size)
-    simulator = domain.simulator([derive_seed(seed, "start", episode) for episode in episodes])
-    observations, states = [simulator.observation()], [simulator.physics()]
-    for action in actions:
-        simulator.step(action)
-        observations.append(simulator.observation())
-        states.append(simulator.physics())
-    simulator.close()
-    columns = {
-        "observation": np.stack(observations, axis=1),
-        "action": np.concatenate([actions, np.zeros_like(actions[:1])]).swapaxes(0, 1),
-        "physics": np.stack(states, axis=1),
-    }
-    return [{name: values[k] for name, values in columns.items()} for k in range(len(episodes))]
+    actions = to_bounds(noise_actions(seeds, domain.time_limit, domain.action_size), domain.action_bounds)
+    return record(domain, seed, episodes, lambda step, _: actions[step], frame_size)

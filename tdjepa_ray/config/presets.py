@@ -35,11 +35,12 @@ class Situation:
 def preset_values(situation: Situation) -> dict[str, Any]:
     """A value for every shared setting that has no default. Each method takes those that it has."""
     values = _paper(situation)
-    return values if situation.paper else values | _SMALL
+    return values if situation.paper else values | _SMALL | (_SMALL_PIXELS if situation.pixels else {})
 
 
 def _paper(situation: Situation) -> dict[str, Any]:
     values = _PAPER_DMC | (_PAPER_OGBENCH if situation.ogbench else {})
+    values |= {"pixels": situation.pixels, "held_out": 0.0 if situation.domain else 0.05}
     values["bc_weight"] = situation.by_suite(0.0, 0.3, 3.0)
     if situation.pixels:
         values |= {"state_depth": 0, "state_size": 256}
@@ -127,4 +128,16 @@ _SMALL: dict[str, Any] = {
     "actor_depth": 1,
     "flow_width": 128,
     "flow_depth": 3,
+    "window_reuse": 1.0,
+}
+
+_SMALL_PIXELS: dict[str, Any] = {
+    "batch_size": 128,
+    "inference_samples": 5000,
+    "learning_rate": 1e-3,
+    "task_learning_rate": 1e-3,
+    "trunk_channels": 16,
+    "trunk_depth": 3,
+    "trunk_halvings": 2,
+    "trunk_size": 64,
 }

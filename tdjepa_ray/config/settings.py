@@ -15,12 +15,13 @@ Rate = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Discount = Annotated[float, Field(ge=0, lt=1)]
+Bytes = Annotated[pydantic.ByteSize, Field(gt=0)]
 Horizon = Annotated[int, Field(ge=1, le=100)]
 
 # These do not change what is learned, so a resumed run may change them.
 FREE_ON_RESUME = frozenset(
     {"steps", "eval_every", "checkpoint_every", "log_every", "eval_episodes", "inference_samples"}
-    | {"clip", "precision", "compile"}
+    | {"clip", "precision", "compile", "memory"}
 )
 
 
@@ -40,6 +41,9 @@ class Settings(pydantic.BaseModel):
     clip: bool = Field(True, description="film the agent when training ends")
     precision: Literal["auto", "bf16", "float32"] = Field("auto", description="of hidden products; auto: bf16 on a GPU")
     compile: bool | None = Field(None, description="compile the loss, and on a GPU capture the update; none: on a GPU")
+    memory: Bytes | None = Field(None, description="the most that the data may take, such as 8GB; none: what is free")
+    window_reuse: Rate = Field(16.0, description="draws of each transition while a window holds it")
+    held_out: float = Field(0.0, ge=0, le=0.5, description="the share of transitions kept from training, up to 20,000")
 
     batch_size: int = Field(ge=2, le=65_536, description="B")
     discount: Discount = Field(description="γ")
@@ -50,6 +54,14 @@ class Settings(pydantic.BaseModel):
     )
     adam_beta2: Discount = Field(0.999, description="Adam's decay of squared gradients")
     standardise: bool = Field(description="scale observations by the dataset's mean and deviation")
+
+    pixels: bool = Field(False, description="learn from frames, not from states")
+    frame_stack: int = Field(3, ge=1, le=16, description="frames in an observation")
+    shift: int = Field(2, ge=0, le=32, description="the largest random shift of an observation in training, in pixels")
+    trunk_channels: int = Field(32, ge=1, le=512, description="of each convolution of a trunk")
+    trunk_depth: int = Field(4, ge=1, le=16, description="convolutions in a trunk")
+    trunk_halvings: int = Field(1, ge=0, le=16, description="how many of them, from the first, have stride 2")
+    trunk_size: Size = Field(256, description="a trunk's outputs")
 
     actor: Literal["gaussian", "flow"] = Field(description="Gaussian, or the noise actor with flow matching")
     actor_width: Width = Field(description="w of the actor")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
@@ -10,6 +10,7 @@ import pydantic
 from tdjepa_ray.versions import check_format_version
 
 FORMAT_VERSION = 1
+DomainName = Annotated[str, pydantic.Field(pattern="^[^:]+$")]  # Gymnasium would import what precedes a colon
 
 
 class Frozen(pydantic.BaseModel):
@@ -66,7 +67,7 @@ class Origin(Frozen):
 
     kind: str  # "collected", or the format that was imported
     self_collected: bool
-    domain: str | None
+    domain: DomainName | None
     details: dict[str, Any]
     original_names: dict[str, str] = {}
 

@@ -4,27 +4,58 @@ import numpy as np
 
 from tdjepa_ray.datasets.rows import Rows
 
-_SIZE = 50_000  # five times the paper's draw, so that each evaluation's draw is nearly fresh
+_STATES = 50_000  # five times the paper's draw, so that each evaluation's draw is nearly fresh
+_EARLIER = "pixels before"  # the rest of each frame's stack
 
 
 class Sampler:
-    """Picks transitions uniformly, without replacement, from consecutive rows that arrive in any order."""
+    """Picks transitions uniformly, without replacement, from rows that arrive in any order."""
 
-    def __init__(self, lengths: np.ndarray, at_least: int, seed: int) -> None:
+    def __init__(self, lengths: np.ndarray, at_least: int, seed: int, stack: int = 0) -> None:
+        """With a `stack` of frames it picks no more than it must, since they are large."""
         through = np.cumsum(lengths)
-        size = min(max(_SIZE, at_least), through[-1])
+        size = min(at_least if stack else max(_STATES, at_least), through[-1])
         transitions = np.sort(np.random.default_rng(seed).choice(through[-1], size, replace=False))
-        self._left = transitions + np.searchsorted(through, transitions, side="right")  # the rows that they leave
+        episodes = np.searchsorted(through, transitions, side="right")
+        self._arrived = transitions + episodes + 1
+        first = (through - lengths)[episodes] + episodes
+        self._earlier = [np.maximum(self._arrived - back, first) for back in range(stack - 1, 0, -1)]
         self._columns: Rows = {}
 
-    def add(self, first_row: int, rows: Rows) -> None:
+    @property
+    def rows(self) -> np.ndarray:
+        """All that it needs to see."""
+        return np.unique([self._arrived, self._arrived - 1, *self._earlier])
+
+    def add(self, numbers: np.ndarray, rows: Rows) -> None:
+        """`numbers` counts the `rows` through the dataset."""
+        order = np.argsort(numbers, kind="stable")
+
+        def matches(wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            nearest = order[np.searchsorted(numbers, wanted, sorter=order).clip(max=len(order) - 1)]
+            found = np.flatnonzero(numbers[nearest] == wanted)
+            return found, nearest[found]
+
+        states, actions = matches(self._arrived), matches(self._arrived - 1)
         for name, values in rows.items():
-            wanted = self._left if name == "action" else self._left + 1
-            start, stop = np.searchsorted(wanted, [first_row, first_row + len(values)])
-            if name not in self._columns:
-                self._columns[name] = np.empty((len(wanted), *values.shape[1:]), values.dtype)
-            self._columns[name][start:stop] = values[wanted[start:stop] - first_row]
+            places, sources = actions if name == "action" else states
+            self._column(name, values.shape[1:], values.dtype)[places] = values[sources]
+        for k, (places, sources) in enumerate(map(matches, self._earlier)):
+            shape = (*rows["pixels"].shape[1:3], 3 * len(self._earlier))
+            self._column(_EARLIER, shape, np.dtype(np.uint8))[places, ..., 3 * k : 3 * k + 3] = rows["pixels"][sources]
 
     def sample(self) -> Rows:
         """The states arrived in, each with the action that led there."""
         return self._columns
+
+    def _column(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        if name not in self._columns:
+            self._columns[name] = np.empty((len(self._arrived), *shape), dtype)
+        return self._columns[name]
+
+
+def observations(sample: Rows, rows: np.ndarray, pixels: bool) -> np.ndarray:
+    """Those of a sample as an agent reads them: states, or stacks of frames."""
+    if not pixels:
+        return sample["observation"][rows]
+    return np.concatenate([sample[name][rows] for name in (_EARLIER, "pixels") if name in sample], axis=-1)

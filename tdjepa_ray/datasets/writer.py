@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tdjepa_ray.datasets.actions import Bounds
 from tdjepa_ray.datasets.dataset import MANIFEST, PLAN, Dataset
 from tdjepa_ray.datasets.manifest import Column, Frozen, Manifest, Origin, Shard, Statistics, run_lengths, sum_digests
 from tdjepa_ray.datasets.rows import Rows, check_columns, describe, digest, to_parquet
@@ -18,6 +19,7 @@ from tdjepa_ray.storage import Location
 from tdjepa_ray.versions import installed_versions
 
 _SUMMARY_KEY = "tdjepa.summary"
+_NOTES = "_continue-after-"
 SHARD_BYTES = 32 * 2**20  # what importers aim at, before compression
 
 
@@ -53,7 +55,7 @@ class Recipe:
     origin: Origin
     episodes: int
     jobs: Sequence[Job]
-    action_bounds: tuple[list[float], list[float]] | None = None  # by default, the range that the data shows
+    action_bounds: Bounds | None = None  # by default, the range that the data shows
 
 
 class Summary(Frozen):
@@ -98,8 +100,8 @@ class DatasetWriter:
         elif (folder / PLAN).exists():
             self._check_origin((folder / PLAN).read_model(Origin), "an unfinished dataset")
             for index in self._shards:
-                if self._file(index).exists():
-                    with self._file(index).open() as stream:
+                if self.file(index).exists():
+                    with self.file(index).open() as stream:
                         self.summaries[index] = _summary(stream)
         else:
             (folder / PLAN).write_model(recipe.origin)
@@ -126,10 +128,18 @@ class DatasetWriter:
 
     def add(self, index: int, content: bytes) -> None:
         self.summaries[index] = _summary(pa.BufferReader(content))
-        self._file(index).write(content)
+        self.file(index).write(content)
+
+    def file(self, index: int) -> Location:
+        return self.folder / f"part-{index:06d}.parquet"
+
+    def notes(self, index: int) -> Location:
+        """A place for what the maker of the shards needs in order to continue after this one."""
+        return self.folder / f"{_NOTES}{index:06d}"
 
     def finish(self) -> Dataset:
         if not self.finished:
+            self._remove_notes()
             (self.folder / MANIFEST).write_model(self._manifest())
         (self.folder / PLAN).remove()
         return Dataset.open(self.folder)
@@ -142,7 +152,7 @@ class DatasetWriter:
         for index, summary in zip(self._shards, summaries, strict=True):
             check_columns(summary.columns, summaries[0].columns, f"episode {summary.first_episode}", "episode 0")
             sizes.update(rows := summary.rows_by_episode())
-            shards.append(Shard(file=self._file(index).name, rows=sum(rows.values()), digest=summary.digest))
+            shards.append(Shard(file=self.file(index).name, rows=sum(rows.values()), digest=summary.digest))
         parts = [summary.statistics for summary in summaries]
         parts += [{"action": Statistics.of(np.array([a.last_action]))} for a, b in pairwise(summaries) if b.first_step]
         statistics = {name: Statistics.merged([part[name] for part in parts if name in part]) for name in parts[0]}
@@ -161,9 +171,6 @@ class DatasetWriter:
             shards=shards,
         )
 
-    def _file(self, index: int) -> Location:
-        return self.folder / f"part-{index:06d}.parquet"
-
     def _check_origin(self, stored: Origin, what: str) -> None:
         old, new = (origin.model_dump(exclude={"details"}) | origin.details for origin in (stored, self.recipe.origin))
         for key in new:
@@ -176,15 +183,21 @@ class DatasetWriter:
     def _abandon(self) -> None:
         if not self.finished:
             for index in self._shards:
-                self._file(index).remove()
+                self.file(index).remove()
+            self._remove_notes()
             (self.folder / PLAN).remove()
+
+    def _remove_notes(self) -> None:
+        for child in self.folder.children():
+            if child.name.startswith(_NOTES):
+                child.remove()
 
 
 def _summary(stream: pa.NativeFile) -> Summary:
     return Summary.model_validate_json(pq.read_schema(stream).metadata[_SUMMARY_KEY.encode()])
 
 
-def _action_bounds(actions: Statistics, recipe: Recipe) -> tuple[list[float], list[float]]:
+def _action_bounds(actions: Statistics, recipe: Recipe) -> Bounds:
     """The domain's. Otherwise the range that the data shows, which a policy then never leaves."""
     if recipe.action_bounds is None:
         return actions.low, actions.high

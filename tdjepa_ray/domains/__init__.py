@@ -1,8 +1,8 @@
-"""The built-in domains. Looking one up is instant: simulators load when they are first used."""
+"""The domains. Looking up a built-in one is instant: simulators load when they are first used."""
 
-from collections.abc import Mapping
+import re
 
-import numpy as np
+import gymnasium
 
 from tdjepa_ray.domains.base import Camera, Domain, Outcome, Simulator
 from tdjepa_ray.domains.builtin import BuiltinDomain
@@ -10,21 +10,22 @@ from tdjepa_ray.domains.dmc import DMC_DOMAINS
 from tdjepa_ray.domains.ogbench import OGBENCH_DOMAINS
 from tdjepa_ray.errors import unknown
 
-__all__ = ["DOMAINS", "Camera", "Domain", "Outcome", "Simulator", "domain", "label_task"]
+__all__ = ["DOMAINS", "Camera", "Domain", "Outcome", "Simulator", "domain"]
 
 DOMAINS: dict[str, BuiltinDomain] = {each.name: each for each in (*DMC_DOMAINS, *OGBENCH_DOMAINS)}
 _ALIASES = {"point-mass-maze": "pointmass"}  # ExoRL's name
+_VERSIONED = re.compile(r"-v\d+$")
 
 
-def domain(name: str) -> BuiltinDomain:
-    """The domain of that name. Letter case is forgiven, and so are underscores for hyphens."""
+def domain(name: str) -> Domain:
+    """A built-in domain, whose letter case and underscores are forgiven, or else a Gymnasium environment."""
     key = name.strip().lower().replace("_", "-")
     key = _ALIASES.get(key, key)
-    if key not in DOMAINS:
-        raise unknown("domain", name, DOMAINS)
-    return DOMAINS[key]
+    if key in DOMAINS:
+        return DOMAINS[key]
+    if not (":" in name or _VERSIONED.search(name.strip()) or name.strip() in gymnasium.registry):
+        raise unknown("domain", name, [*DOMAINS, "a Gymnasium id"])
 
+    from tdjepa_ray.domains.external import GymnasiumDomain
 
-def label_task(domain_name: str, task: str, arrivals: Mapping[str, np.ndarray]) -> np.ndarray:
-    """One task's raw reward, as a function that can be sent to a worker."""
-    return domain(domain_name).rewards(arrivals["physics"], arrivals["action"])[task]
+    return GymnasiumDomain.named(name.strip())

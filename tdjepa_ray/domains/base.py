@@ -1,7 +1,8 @@
 """What every domain offers: rewards for stored states, a batched simulator and a camera."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -31,13 +32,20 @@ class Simulator(ABC):
     def physics(self) -> np.ndarray:
         """[n, physics_size] float64, in a new array."""
 
+    def columns(self) -> dict[str, np.ndarray]:
+        """What a dataset stores of the present states."""
+        return {"observation": self.observation(), "physics": self.physics()}
+
     @abstractmethod
     def step(self, action: np.ndarray) -> Outcome:
-        """Apply [n, action_size] actions in [-1, 1]."""
+        """Apply [n, action_size] actions, within the domain's `action_bounds`."""
 
     @abstractmethod
     def close(self) -> None:
         """Release whatever the episodes hold."""
+
+
+View = Callable[[Simulator, int], np.ndarray]  # the present frame of one episode, [height, width, 3] uint8
 
 
 class Camera(ABC):
@@ -57,7 +65,7 @@ class Domain(ABC):
     """A simulated system and its named tasks. Making one loads no simulator."""
 
     name: str
-    suite: Literal["dmc", "ogbench"]
+    suite: Literal["dmc", "ogbench", "gymnasium"]
     tasks: tuple[str, ...]
     observation_size: int
     action_size: int
@@ -70,6 +78,11 @@ class Domain(ABC):
     @property
     def action_bounds(self) -> tuple[list[float], list[float]]:
         return [-1.0] * self.action_size, [1.0] * self.action_size
+
+    @property
+    def label_column(self) -> str:
+        """The column that data needs for `label`."""
+        return "physics" if self.physics_size else "reward"
 
     def label(self, arrivals: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Each task's raw reward for a dataset's rows, in which `action` is the one that led there."""
@@ -91,5 +104,11 @@ class Domain(ABC):
         """One episode per seed, each scored by its entry of `tasks`. Without tasks nothing is scored or ends early."""
 
     @abstractmethod
-    def camera(self, size: int) -> Camera:
-        """A camera for clips. Raises `RenderingUnavailable` where nothing can draw."""
+    def camera(self, size: int, for_learning: bool = False) -> Camera:
+        """A camera for clips, or the one that agents see by. Raises `RenderingUnavailable` where nothing can draw."""
+
+    @contextmanager
+    def view(self, shape: tuple[int, int], for_learning: bool) -> Iterator[View]:
+        """A way to watch running episodes, in frames of that height and width."""
+        with closing(self.camera(shape[0], for_learning)) as camera:
+            yield lambda simulator, episode: camera.frame(simulator.physics()[episode])

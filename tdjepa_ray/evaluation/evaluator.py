@@ -2,26 +2,28 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tdjepa_ray.datasets.rows import Rows
-from tdjepa_ray.evaluation.rollouts import Scores, score
+from tdjepa_ray.evaluation.rollouts import Scores, score, task_groups
+from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.config import RunConfig
 
 
 class Evaluator:
-    """Scores and films any weights of one run. `rewards` label the run's `sample`, by task."""
+    """Scores and films any weights of one run."""
 
-    def __init__(self, config: RunConfig, sample: Rows, rewards: dict[str, np.ndarray], episodes: int, seed: int):
-        self.config, self.sample, self.rewards = config, sample, rewards
+    def __init__(self, config: RunConfig, sample: Rows, tasks: Tasks, episodes: int, seed: int) -> None:
+        self.config, self.sample, self.tasks = config, sample, tasks
         self.episodes, self.seed = episodes, seed
+        self.labels = tasks.rewards(sample)
+        self.groups = task_groups(tasks, list(self.labels), config.pixels)
 
-    def score(self, step: int, weights: bytes, tasks: Sequence[str]) -> Scores:
+    def score(self, step: int, weights: bytes, group: Sequence[str]) -> Scores:
         agent = TrainedAgent(self.config, step, weights, self.sample)
-        return score(agent, {task: self.rewards[task] for task in tasks}, self.episodes, self.seed)
+        return score(agent, self.tasks, {task: self.labels[task] for task in group}, self.episodes, self.seed)
 
     def film(self, step: int, weights: bytes, seconds: float | None) -> bytes:
         from tdjepa_ray.evaluation.video import film
 
-        return film(TrainedAgent(self.config, step, weights, self.sample), self.rewards, self.seed, seconds)
+        groups = [{task: self.labels[task] for task in group} for group in self.groups]
+        return film(TrainedAgent(self.config, step, weights, self.sample), self.tasks, groups, self.seed, seconds)

@@ -1,46 +1,70 @@
 """Zero-shot evaluation: infer each task's z, then step all episodes as one batch."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import numpy as np
 
-from tdjepa_ray.domains import Domain, Outcome, Simulator
-from tdjepa_ray.policy.tasks import required_domain
+from tdjepa_ray.domains import Simulator
+from tdjepa_ray.evaluation.frames import check_frames
+from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.seeding import derive_seed
 
 Scores = dict[str, list[float]]
+Labels = Mapping[str, np.ndarray]  # each task's rewards on the run's sample
 
 
-def task_groups(domain: Domain, tasks: Sequence[str]) -> list[list[str]]:
+def task_groups(tasks: Tasks, names: Sequence[str], pixels: bool) -> list[list[str]]:
     """The tasks that share a batch. This never depends on the cluster, so neither do the scores.
 
-    In DMC the policy is the larger cost, and one batch runs it once a step. In OGBench the simulator is.
+    In DMC from states the policy is the larger cost, and one batch runs it once a step. Elsewhere the simulator is.
     """
-    return [list(tasks)] if domain.suite == "dmc" else [[task] for task in tasks]
+    if tasks.simulated.suite != "dmc" or pixels:
+        return [[name] for name in names]
+    return [group for own in (False, True) if (group := [name for name in names if (name in tasks.own) == own])]
 
 
 def roll_out(
-    agent: TrainedAgent, rewards: Mapping[str, np.ndarray], episodes: int, seed: int
-) -> Iterator[tuple[Simulator, Outcome]]:
-    """Yield after each step of `episodes` episodes of each task in `rewards`, task by task along the batch."""
-    domain = required_domain(agent.config)
-    z = np.stack([agent.infer(task, reward, seed) for task, reward in rewards.items()]).repeat(episodes, axis=0)
-    policy = agent.policy_for(z, derive_seed(seed, agent.step, *rewards))
-    seeds = [derive_seed(seed, "episode", agent.step, task, k) for task in rewards for k in range(episodes)]
-    with closing(domain.simulator(seeds, [task for task in rewards for _ in range(episodes)])) as simulator:
-        for _ in range(domain.time_limit):
-            outcome = simulator.step(policy(simulator.observation()))
-            yield simulator, outcome
-            if outcome.done.all():
+    agent: TrainedAgent, tasks: Tasks, labels: Labels, episodes: int, seed: int
+) -> Iterator[tuple[Simulator, np.ndarray, bool]]:
+    """Step `episodes` episodes of each task of one group, task by task along the batch.
+
+    Yields the scores of each step, and whether it ended them all.
+    """
+    domain, shape = tasks.simulated, agent.network.frame_shape
+    z = np.stack([agent.infer(task, reward, seed) for task, reward in labels.items()]).repeat(episodes, axis=0)
+    policy = agent.policy_for(z, derive_seed(seed, agent.step, *labels))
+    seeds = [derive_seed(seed, "episode", agent.step, task, k) for task in labels for k in range(episodes)]
+    own = [tasks.own[task] for task in labels if task in tasks.own]
+    with ExitStack() as stack:
+        names = None if own else [task for task in labels for _ in range(episodes)]
+        simulator = stack.enter_context(closing(domain.simulator(seeds, names)))
+        done, frames = np.zeros(len(seeds), bool), {}
+        if shape:
+            view = stack.enter_context(domain.view(shape, for_learning=True))
+            frames["pixels"] = np.stack([view(simulator, k) for k in range(len(seeds))])
+            check_frames(domain, frames["pixels"][0], agent.sample)
+        for step in range(1, domain.time_limit + 1):
+            action, running = policy(frames["pixels"] if shape else simulator.observation()), ~done
+            scores, done = simulator.step(action)
+            for k in np.flatnonzero(running).tolist() if shape else ():
+                frames["pixels"][k] = view(simulator, k)
+            if own:
+                numbering = {"episode": np.arange(len(seeds)), "step": np.full(len(seeds), step)}
+                arrivals = numbering | {"action": action, "terminated": np.zeros_like(done)}
+                arrivals |= simulator.columns() | frames
+                each = np.array([reward(arrivals, "the simulator") for reward in own])
+                scores = running * each[np.arange(len(seeds)) // episodes, np.arange(len(seeds))]
+            yield simulator, scores, bool(done.all())
+            if done.all():
                 break
 
 
-def score(agent: TrainedAgent, rewards: Mapping[str, np.ndarray], episodes: int, seed: int) -> Scores:
-    totals = np.sum([outcome.score for _, outcome in roll_out(agent, rewards, episodes, seed)], axis=0)
-    return dict(zip(rewards, totals.reshape(-1, episodes).tolist(), strict=True))
+def score(agent: TrainedAgent, tasks: Tasks, labels: Labels, episodes: int, seed: int) -> Scores:
+    totals = np.sum([scores for _, scores, _ in roll_out(agent, tasks, labels, episodes, seed)], axis=0)
+    return dict(zip(labels, totals.reshape(-1, episodes).tolist(), strict=True))
 
 
 def summarise(step: int, scores: Scores) -> Line:

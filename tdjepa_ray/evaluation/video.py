@@ -1,16 +1,15 @@
 """One episode of each task, side by side in an MP4 file."""
 
 import math
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 import imageio.v3 as iio
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tdjepa_ray.evaluation.rollouts import roll_out
-from tdjepa_ray.policy.tasks import required_domain
+from tdjepa_ray.evaluation.rollouts import Labels, roll_out
+from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.policy.trained import TrainedAgent
 
 _TILE = 192
@@ -18,15 +17,20 @@ _FRAMES_PER_SECOND = 25
 _MOST_FRAMES = 250  # software rendering is slow, so a longer episode plays faster
 
 
-def film(agent: TrainedAgent, rewards: Mapping[str, np.ndarray], seed: int, seconds: float | None) -> bytes:
-    """The first `seconds` of simulated time, or whole episodes."""
-    domain = required_domain(agent.config)
+def film(agent: TrainedAgent, tasks: Tasks, groups: Sequence[Labels], seed: int, seconds: float | None) -> bytes:
+    """The first `seconds` of simulated time, or whole episodes. One that ends early stays on its last frame."""
+    domain = tasks.simulated
     steps = domain.time_limit if seconds is None else min(domain.time_limit, round(seconds / domain.seconds_per_action))
-    with closing(domain.camera(_TILE)) as camera:
-        states = [simulator.physics() for simulator, _ in islice(roll_out(agent, rewards, 1, seed), steps)]
-        stride = max(round(1 / (_FRAMES_PER_SECOND * domain.seconds_per_action)), math.ceil(len(states) / _MOST_FRAMES))
-        shown = [*states[:-1:stride], states[-1]]
-        frames = [_tile(dict(zip(rewards, map(camera.frame, moment), strict=True))) for moment in shown]
+    stride = max(round(1 / (_FRAMES_PER_SECOND * domain.seconds_per_action)), math.ceil(steps / _MOST_FRAMES))
+    reels: dict[str, list[np.ndarray]] = {task: [] for group in groups for task in group}
+    with domain.view((_TILE, _TILE), for_learning=False) as view:
+        for group in groups:
+            for step, (simulator, _, last) in enumerate(islice(roll_out(agent, tasks, group, 1, seed), max(1, steps))):
+                if step % stride == 0 or last:
+                    for k, task in enumerate(group):
+                        reels[task].append(view(simulator, k))
+    moments = range(max(map(len, reels.values())))
+    frames = [_tile({task: reel[min(k, len(reel) - 1)] for task, reel in reels.items()}) for k in moments]
     return iio.imwrite("<bytes>", frames, extension=".mp4", plugin="FFMPEG", fps=_FRAMES_PER_SECOND)
 
 

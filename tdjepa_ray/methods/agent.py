@@ -1,7 +1,7 @@
 """What the update step, the checkpoints and the policies know of a method."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import torch
@@ -9,10 +9,12 @@ from torch import Tensor, nn
 
 from tdjepa_ray.config.presets import Situation, preset_values
 from tdjepa_ray.config.settings import Settings
-from tdjepa_ray.networks import Layer, Standardiser
+from tdjepa_ray.networks import Layer, Standardiser, Trunk, shift
 
 Batch = dict[str, Tensor]
+Shape = int | tuple[int, int]  # the size of a state, or the height and width of a frame
 Network = TypeVar("Network", bound=nn.Module)
+_OFFSETS, _UNSHIFTED = "_offsets", "_unshifted"
 
 
 class Source(Protocol):
@@ -27,7 +29,9 @@ class Source(Protocol):
     def future(self, rows: Tensor, discount: Tensor) -> Tensor:
         """`ahead` by k ≥ 1, with Pr(k) = (1 − β)·β^(k−1)."""
 
-    def observation(self, rows: Tensor) -> Tensor: ...
+    def observation(self, rows: Tensor) -> Tensor:
+        """A vector for each row, or a uint8 stack of frames [height, width, channels]."""
+
     def action(self, rows: Tensor) -> Tensor: ...
     def terminated(self, rows: Tensor) -> Tensor: ...
     def reward(self, rows: Tensor) -> Tensor: ...
@@ -81,12 +85,17 @@ class Agent(nn.Module):
     settings_class: ClassVar[type[Settings]]
     needs_reward: ClassVar[bool] = False  # trains on one task's labels, and acts only for that task
 
-    def __init__(self, settings: Any, observation_size: int, action_size: int) -> None:
+    see: Callable[[Tensor], Tensor]  # from raw observations to what ψ reads, or what all networks do
+
+    def __init__(self, settings: Any, observation_shape: Shape, action_size: int) -> None:
         super().__init__()
-        self.settings = settings
-        self.observation_size, self.action_size = observation_size, action_size
+        self.settings, self.action_size = settings, action_size
         self.numbers = Numbers(settings)
-        self.see = Standardiser(observation_size)
+        self.frame_shape = None if isinstance(observation_shape, int) else observation_shape
+        # The size of what `see` gives.
+        self.observation_size = observation_shape if isinstance(observation_shape, int) else settings.trunk_size
+        if self.frame_shape is None:
+            self.see = Standardiser(self.observation_size)
         self.target = nn.ModuleDict()
         self.rates: dict[str, float] = {}
         self.build()
@@ -103,11 +112,11 @@ class Agent(nn.Module):
         return cls.settings_class.checked(shared | cls.defaults(situation) | overrides)
 
     @classmethod
-    def fresh(cls, settings: Settings, observation_size: int, action_size: int, seed: int) -> Self:
+    def fresh(cls, settings: Any, observation_shape: Shape, action_size: int, seed: int) -> Self:
         """An untrained agent whose weights depend on `seed` alone."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            agent = cls(settings, observation_size, action_size)
+            agent = cls(settings, observation_shape, action_size)
             for name in agent.rates:
                 _initialise(agent.get_submodule(name))
         for target, online in agent.target_pairs():
@@ -126,6 +135,20 @@ class Agent(nn.Module):
             self.target[name] = Target(network)
         return network
 
+    def add_trunk(self, name: str, rate: float) -> Callable[[Tensor], Tensor]:
+        """A way to see: a new trunk for frames, and for states the one that all networks share."""
+        if self.frame_shape is None:
+            return self.see
+        s = self.settings
+        trunk = Trunk(
+            (*self.frame_shape, 3 * s.frame_stack), s.trunk_channels, s.trunk_depth, s.trunk_halvings, s.trunk_size
+        )
+        return self.add(name, trunk, rate).forward  # a method, so that the trunk is stored under one name only
+
+    @property
+    def device(self) -> torch.device:
+        return self.numbers.discount.device
+
     @property
     def horizon(self) -> int:
         """How many steps of its episode must follow a drawn row."""
@@ -139,6 +162,22 @@ class Agent(nn.Module):
             "next_observation": source.observation(rows + 1),
             "terminated": source.terminated(rows + 1),
         }
+
+    def new_batch(self, source: Source) -> Batch:
+        """`draw`, with an offset for each stack of frames in it."""
+        batch = self.draw(source, source.rows(self.settings.batch_size))
+        frames = {name: value for name, value in batch.items() if value.dtype == torch.uint8}
+        return batch | {
+            f"{name}{_OFFSETS}": (source.uniform(*value.shape[:-3], 2) * (2 * self.settings.shift + 1)).long()
+            - self.settings.shift
+            for name, value in frames.items()
+        }
+
+    def batch_losses(self, batch: Batch) -> Losses:
+        """`losses` of a `new_batch`, once its frames are shifted."""
+        names = [name.removesuffix(_OFFSETS) for name in batch if name.endswith(_OFFSETS)]
+        shifted = {name: shift(batch[name], batch[f"{name}{_OFFSETS}"]) for name in names}
+        return self.losses(batch | shifted | {f"{name}{_UNSHIFTED}": batch[name] for name in names})
 
     def losses(self, batch: Batch) -> Losses:
         raise NotImplementedError
@@ -163,6 +202,11 @@ class Agent(nn.Module):
         for module in self.modules():
             if isinstance(module, Layer) and module.hidden:
                 module.product_dtype = dtype
+
+
+def unshifted(batch: Batch, name: str) -> Tensor:
+    """Observations as they are in the data, for telling whether two are the same."""
+    return batch.get(f"{name}{_UNSHIFTED}", batch[name])
 
 
 def weigh(terms: dict[str, Term], actor_terms: dict[str, Term], statistics: dict[str, Tensor] | None = None) -> Losses:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from torch import Tensor
-
 from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.methods.agent import Term
 from tdjepa_ray.methods.losses import measure_loss
@@ -12,13 +10,11 @@ from tdjepa_ray.methods.zero_shot import Step, ZeroShotAgent
 
 class ForwardBackward(ZeroShotAgent):
     inference = "average"
+    reads_current_task = False
 
     @classmethod
     def defaults(cls, situation: Situation) -> dict[str, Any]:
         return {"ortho_weight": situation.by_suite(1.0, 100.0, 100.0)}
-
-    def current_task_features(self, seen: Tensor, state: Tensor, next_task: Tensor) -> Tensor:
-        return next_task  # the loss reads only next states, and the running statistics can too
 
     def terms(self, step: Step) -> dict[str, Term]:
         measure = measure_loss(step.prediction, step.next_task, step.bootstrap, self.task_target(step.next_seen))

@@ -5,7 +5,7 @@ from pydantic import Field
 from torch import Tensor
 
 from tdjepa_ray.config.settings import Discount, Probability, TwoEncoderSettings
-from tdjepa_ray.methods.agent import Source
+from tdjepa_ray.methods.agent import Batch, Source, unshifted
 
 
 class GoalSettings(TwoEncoderSettings):
@@ -20,6 +20,9 @@ def mix(source: Source, goals: Tensor, next_rows: Tensor, probability: Tensor) -
     return torch.where(source.uniform(len(goals)) < probability, others, goals)
 
 
-def differs(first: Tensor, second: Tensor) -> Tensor:
-    """[B]: 0 where two raw observations are the same, otherwise 1."""
-    return (torch.linalg.vector_norm((first.float() - second.float()).flatten(1), dim=-1) >= 1e-6).float()
+def differs(batch: Batch, *names: str) -> Tensor:
+    """[B]: 0 where the batch's two observations of those names are the same, otherwise 1."""
+    first, second = (unshifted(batch, name).flatten(1) for name in names)
+    if first.dtype == torch.uint8:
+        return (first != second).any(-1).float()
+    return (torch.linalg.vector_norm(first - second, dim=-1) >= 1e-6).float()

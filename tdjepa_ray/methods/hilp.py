@@ -31,7 +31,7 @@ class Hilp(SuccessorFeatures):
 
         targets = self.target["task_head"], self.target["task_head_2"]
         now, following, aim = both(*targets, torch.cat([step.seen, step.next_seen, goal])).chunk(3, dim=1)
-        away = differs(step.batch["observation"], step.batch["goal"])
+        away = differs(step.batch, "observation", "goal")
         q = away * (self.numbers.discount * _value(following, aim) - 1)  # [2, B]; termination plays no part
         advantage = q.amin(0) - _value(now, aim).mean(0)
         current = torch.stack([step.task, self.task_head_2(step.seen)])

@@ -69,7 +69,8 @@ class Icvf(SuccessorFeatures):
         s = self.settings
         network = Intent(s.task_size, s.successor_width, s.successor_depth)
         self.intent = self.add("intent", network, s.task_learning_rate, target=True)
-        self.rates["state_head"] += s.task_learning_rate  # φ serves both losses, and learns at both rates
+        for name in self.rates.keys() & {"state_trunk", "state_head"}:
+            self.rates[name] += s.task_learning_rate  # φ serves both losses, and learns at both rates
 
     def draw(self, source: Source, rows: Tensor) -> Batch:
         count, random = len(rows), self.numbers.random_goal_probability
@@ -80,9 +81,9 @@ class Icvf(SuccessorFeatures):
         return super().draw(source, rows) | {"goal": source.observation(goal), "intent": source.observation(intent)}
 
     def task_terms(self, step: Step) -> dict[str, Term]:
-        aims = [step.batch["goal"], step.batch["intent"]]
-        seen = self.see(torch.cat(aims))
-        away = torch.stack([differs(step.batch["next_observation"], aim) for aim in aims])[:, None]
+        aims = ("goal", "intent")
+        seen = self.see(torch.cat([step.batch[aim] for aim in aims]))
+        away = torch.stack([differs(step.batch, "next_observation", aim) for aim in aims])[:, None]
         following = self.target["intent"](step.next_state_target, *self.task_target(seen).chunk(2))
         q_goal, q_intent = away * (step.discount[:, 0] * following - 1)
         value_goal, value_intent = self.intent(step.state, *self.task_features(seen).chunk(2))

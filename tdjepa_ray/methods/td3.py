@@ -58,6 +58,7 @@ class Td3(Agent):
 
     def build(self) -> None:
         s, inputs, actions = self.settings, self.observation_size, self.action_size
+        self.see = self.add_trunk("state_trunk", s.learning_rate)
         critic = Plain(inputs + actions, s.critic_width, s.critic_depth, 1, ensemble=True, normed=s.critic_norm)
         self.critic = self.add("critic", critic, s.learning_rate, target=True)
         self.policy = add_actor(self, inputs, lambda e: OneStream(inputs + e, s.actor_width, s.actor_depth, actions))

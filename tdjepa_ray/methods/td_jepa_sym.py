@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from torch import Tensor
-
 from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.config.settings import OrthonormalSettings
 from tdjepa_ray.methods.agent import Term
@@ -14,22 +12,11 @@ from tdjepa_ray.methods.zero_shot import Step, ZeroShotAgent
 
 class SymmetricTdJepa(ZeroShotAgent):
     settings_class = OrthonormalSettings
+    shares_encoder = True
 
     @classmethod
     def defaults(cls, situation: Situation) -> dict[str, Any]:
         return family_defaults(situation)
-
-    def add_state_head(self) -> int:
-        return self.settings.task_size
-
-    def state_features(self, seen: Tensor) -> Tensor:
-        return self.task_features(seen)
-
-    def state_target(self, seen: Tensor) -> Tensor:
-        return self.task_target(seen)
-
-    def current_task_features(self, seen: Tensor, state: Tensor, next_task: Tensor) -> Tensor:
-        return state
 
     def terms(self, step: Step) -> dict[str, Term]:
         td = squared_distance(step.prediction, step.next_state_target + step.bootstrap)

@@ -19,7 +19,7 @@ class Step(NamedTuple):
     """What every method's loss starts from, all at the weights before the update."""
 
     batch: Batch
-    seen: Tensor  # s, as networks read it
+    seen: Tensor  # s, as ψ reads it: the standardised state, or the task trunk's output
     next_seen: Tensor  # s′, likewise
     discount: Tensor  # γᵢ [B, 1]
     z: Tensor  # [B, d]
@@ -42,6 +42,9 @@ class ZeroShotAgent(Agent):
     has_task_target: ClassVar[bool] = True
     statistics_first: ClassVar[bool] = False  # z is drawn with the statistics that include this batch
 
+    shares_encoder: ClassVar[bool] = False  # φ is ψ
+    reads_current_task: ClassVar[bool] = True  # otherwise s′ stands in for s in `Step.seen` and `Step.task`
+
     moment: Tensor  # C, the running ⟨ψψᵀ⟩
     mean: Tensor  # m, the running ⟨ψ⟩
 
@@ -51,8 +54,9 @@ class ZeroShotAgent(Agent):
 
     def build(self) -> None:
         settings, d = self.settings, self.settings.task_size
+        self.see = self.add_trunk("task_trunk", settings.task_learning_rate)
         self.task_head = self.add("task_head", self.new_task_head(), settings.task_learning_rate, self.has_task_target)
-        self.state_size = self.add_state_head()
+        self.state_size = d if self.shares_encoder else self._add_state_encoder()
         self.successor = self.add("successor", self.new_successor(self.state_size, d), settings.learning_rate, True)
         self.actor_reads_head = settings.actor_input == "state_head"
         o = self.state_size if self.actor_reads_head else self.observation_size
@@ -69,28 +73,29 @@ class ZeroShotAgent(Agent):
         s = self.settings
         return Successor(inputs, self.action_size, s.task_size, s.successor_width, s.successor_depth, outputs)
 
-    def add_state_head(self) -> int:
-        """Add φ, and return its output size."""
+    def _add_state_encoder(self) -> int:
+        """Add φ and its trunk, and return its output size."""
         s, inputs = self.settings, self.observation_size
+        self.add_trunk("state_trunk", s.state_learning_rate or s.learning_rate)
         head = Head(inputs, s.state_width, s.state_depth, s.state_size) if s.state_encoder else nn.Identity()
         self.add("state_head", head, s.state_learning_rate or s.learning_rate, target=True)
         return s.state_size if s.state_encoder else inputs
 
+    def see_state(self, observation: Tensor) -> Tensor:
+        """What φ reads."""
+        return (self.get_submodule("state_trunk") if "state_trunk" in self.rates else self.see)(observation)
+
     def state_features(self, seen: Tensor) -> Tensor:
-        return self.get_submodule("state_head")(seen)
+        return self.get_submodule("task_head" if self.shares_encoder else "state_head")(seen)
 
     def state_target(self, seen: Tensor) -> Tensor:
-        return self.target["state_head"](seen)
+        return self.target["task_head" if self.shares_encoder else "state_head"](seen)
 
     def task_features(self, seen: Tensor) -> Tensor:
         return self.task_head(seen)
 
     def task_target(self, seen: Tensor) -> Tensor:
         return self.target["task_head"](seen)
-
-    def current_task_features(self, seen: Tensor, state: Tensor, next_task: Tensor) -> Tensor:
-        """`Step.task`. A method that has computed it already, or does not need it, saves the pass."""
-        return self.task_features(seen)
 
     def draw(self, source: Source, rows: Tensor) -> Batch:
         count = len(rows)
@@ -102,16 +107,22 @@ class ZeroShotAgent(Agent):
         return super().draw(source, rows) | z | self.policy.draw(source, count)
 
     def losses(self, batch: Batch) -> Losses:
-        seen, next_seen = self.see(batch["observation"]), self.see(batch["next_observation"])
-        state, next_state = self.state_features(seen), self.state_target(next_seen)
-        next_task = self.task_features(next_seen)
-        task = self.current_task_features(seen, state, next_task)
+        own_trunk = "state_trunk" in self.rates
+        u, next_seen = self.see_state(batch["observation"]), self.see(batch["next_observation"])
+        with torch.no_grad():
+            next_u = self.see_state(batch["next_observation"]) if own_trunk else next_seen.detach()
+        state, next_state, next_task = self.state_features(u), self.state_target(next_u), self.task_features(next_seen)
+        if self.reads_current_task:
+            seen = self.see(batch["observation"]) if own_trunk else u
+            task = state if self.shares_encoder else self.task_features(seen)
+        else:
+            seen, task = next_seen, next_task
         discount = self.discounts(batch)
         with torch.no_grad():
             statistics = self._updated_statistics(task)
             centre = statistics["mean"] if self.centred else torch.zeros_like(self.mean)
             z = self._draw_z(batch, next_task - centre, statistics["moment"] if self.statistics_first else self.moment)
-            next_o = next_state if self.actor_reads_head else next_seen
+            next_o = next_state if self.actor_reads_head else next_u
             next_action = self.policy.sample(next_o, z, batch["next_action_noise"])
             bootstrap = discount * self.target["successor"](next_state, next_action, z).mean(0)
         context = self.successor.task_context(state, z)
@@ -124,7 +135,7 @@ class ZeroShotAgent(Agent):
             batch, seen, next_seen, discount, z, next_action, state, next_state, task, next_task, centre, prediction,
             bootstrap,
         )  # fmt: skip
-        o = (state if self.actor_reads_head else seen).detach()
+        o = (state if self.actor_reads_head else u).detach()
         return weigh(self.terms(step), self.policy.terms(o, z, batch, value), statistics)
 
     def ortho_term(self, features: Tensor, factor: float = 1.0) -> dict[str, Term]:
@@ -132,7 +143,7 @@ class ZeroShotAgent(Agent):
         return {"ortho": Term(orthonormality(features), factor * self.numbers.ortho_weight)}
 
     def act(self, observation: Tensor, z: Tensor, noise: Tensor) -> Tensor:
-        seen = self.see(observation)
+        seen = self.see_state(observation)
         return self.policy.act(self.state_features(seen) if self.actor_reads_head else seen, z, noise)
 
     def reward_features(self, observation: Tensor) -> Tensor:

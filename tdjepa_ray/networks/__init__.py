@@ -3,6 +3,7 @@
 from tdjepa_ray.networks.blocks import Head, Plain, Successor, TwoStream, project
 from tdjepa_ray.networks.layers import MEMBERS, Affine, Layer, Norm
 from tdjepa_ray.networks.senses import Standardiser
+from tdjepa_ray.networks.trunk import Trunk, shift
 
 __all__ = [
     "MEMBERS",
@@ -13,6 +14,8 @@ __all__ = [
     "Plain",
     "Standardiser",
     "Successor",
+    "Trunk",
     "TwoStream",
     "project",
+    "shift",
 ]

@@ -3,39 +3,21 @@
 import numpy as np
 import torch
 
+from tdjepa_ray.datasets.rows import Rows
+from tdjepa_ray.datasets.sample import observations
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
 
-_CHUNK = 2048
+_CHUNK = {False: 2048, True: 256}  # by whether they are frames
 _RANK_TOLERANCE = 1e-6  # features are float32, so weaker directions are rounding
 
 
-class ZeroReward(UserError):
-    pass
-
-
-def checked_reward(values: object, count: int, name: str) -> np.ndarray:
-    """`count` finite numbers, not all zero, as float64."""
-    try:
-        reward = np.asarray(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise UserError(f"The reward {name} must be numbers: {error}.") from None
-    if reward.shape not in ((count,), (count, 1)):
-        raise UserError(f"The reward {name} has the shape {list(reward.shape)}. It must be [{count}], one per state.")
-    if not np.isfinite(reward).all():
-        raise UserError(f"The reward {name} is NaN or infinite on {(~np.isfinite(reward)).sum()} of {count} states.")
-    if not reward.any():
-        raise ZeroReward(
-            f"The reward {name} is zero on all {count:,} sampled states, so nothing tells the agent what to do. "
-            "Choose another task, or use data that reaches this one."
-        )
-    return reward.reshape(count)
-
-
 @torch.no_grad()
-def reward_features(agent: ZeroShotAgent, observations: np.ndarray) -> np.ndarray:
-    chunks = torch.tensor(observations).split(_CHUNK)
-    return torch.cat([agent.reward_features(chunk) for chunk in chunks]).double().numpy()
+def reward_features(agent: ZeroShotAgent, sample: Rows, rows: np.ndarray) -> np.ndarray:
+    pixels = agent.frame_shape is not None
+    chunks = np.split(rows, range(_CHUNK[pixels], len(rows), _CHUNK[pixels]))
+    features = [agent.reward_features(torch.from_numpy(observations(sample, chunk, pixels))) for chunk in chunks]
+    return torch.cat(features).double().numpy()
 
 
 def infer_z(agent: ZeroShotAgent, features: np.ndarray, reward: np.ndarray) -> np.ndarray:

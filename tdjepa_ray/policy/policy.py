@@ -4,32 +4,54 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from tdjepa_ray.datasets.actions import Bounds, to_bounds
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods.agent import Agent
-from tdjepa_ray.runs.config import DataFacts
 
 
 class Policy:
-    """Maps observations [n, size], or a single one, to actions. Both are NumPy arrays in the data's own units."""
+    """Maps a batch of observations, or a single one, to actions. Both are NumPy arrays in the data's own units.
 
-    def __init__(self, agent: Agent, data: DataFacts, z: np.ndarray, seed: int) -> None:
+    From pixels, an observation is the newest uint8 frame [height, width, 3], and the policy remembers those before it.
+    """
+
+    def __init__(self, agent: Agent, bounds: Bounds, z: np.ndarray, seed: int) -> None:
         """`z` is one task vector, or one for each observation."""
         self.z = z
-        self._agent, self._data, self._seed = agent, data, seed
+        self._agent, self._bounds, self._seed = agent, bounds, seed
         self.reset()
 
     def reset(self) -> None:
-        """Start over: a flow actor will draw the same noise again."""
+        """Start new episodes: earlier frames are forgotten, and a flow actor will draw the same noise again."""
         self._random = np.random.default_rng(self._seed)
+        self._frames: list[np.ndarray] = []
 
     def __call__(self, observations: ArrayLike) -> np.ndarray:
-        batch = checked_array(observations, self._data.observation_size, "observations")
-        rows = batch.reshape(-1, batch.shape[-1])
-        noise = self._random.standard_normal((len(rows), self._data.action_size), dtype=np.float32)
+        agent = self._agent
+        if agent.frame_shape is None:
+            batch = checked_array(observations, agent.observation_size, "observations")
+            leading = batch.shape[:-1]
+        else:
+            batch = self._stacked(np.array(observations), (*agent.frame_shape, 3))
+            leading = batch.shape[:-3]
+        rows = batch.reshape(-1, *batch.shape[len(leading) :])
+        noise = self._random.standard_normal((len(rows), agent.action_size), dtype=np.float32)
         with torch.inference_mode():
             z = torch.from_numpy(self.z).expand(len(rows), -1)
-            action = self._agent.act(torch.from_numpy(rows), z, torch.from_numpy(noise))
-        return self._data.to_data_units(action.numpy()).reshape(*batch.shape[:-1], self._data.action_size)
+            action = agent.act(torch.from_numpy(rows), z, torch.from_numpy(noise))
+        return to_bounds(action.numpy(), self._bounds).reshape(*leading, agent.action_size)
+
+    def _stacked(self, frames: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        if frames.shape[-3:] != shape or frames.dtype != np.uint8:
+            raise UserError(f"The frames are {frames.dtype}{list(frames.shape)}, but each must be uint8{list(shape)}.")
+        earlier = self._frames or [frames] * self._agent.settings.frame_stack
+        if earlier[0].shape != frames.shape:
+            raise UserError(
+                f"The frames are {list(frames.shape)}, and those before were {list(earlier[0].shape)}. "
+                "Call reset() before new episodes."
+            )
+        self._frames = [*earlier[1:], frames]
+        return np.concatenate(self._frames, axis=-1)
 
 
 def checked_array(values: ArrayLike, size: int, name: str) -> np.ndarray:

@@ -7,7 +7,12 @@ from matplotlib.figure import Figure
 
 from tdjepa_ray.runs.logs import Line
 
-_METRIC_PANELS = {"loss": "loss", "q": "mean Q", "feature_rank": "effective rank of ψ"}
+_METRIC_PANELS = {
+    "loss": "loss",
+    "held_out_td": "held-out TD error",
+    "q": "mean Q",
+    "feature_rank": "effective rank of ψ",
+}
 
 
 def learning_curve(title: str, score_name: str, evaluations: Sequence[Line], metrics: Sequence[Line]) -> bytes:
@@ -25,7 +30,7 @@ def learning_curve(title: str, score_name: str, evaluations: Sequence[Line], met
         scores = panels.pop(0)
         for task in dict.fromkeys(task for line in evaluations for task in line["tasks"]):
             points = [(line["step"], line["tasks"][task]) for line in evaluations if task in line["tasks"]]
-            scores.plot(*zip(*points, strict=True), marker=".", linewidth=1, label=task)
+            scores.plot(*zip(*points, strict=True), marker=".", linewidth=1, label=task.replace("$", r"\$").lstrip("_"))
         steps, means = [line["step"] for line in evaluations], [line["mean"] for line in evaluations]
         scores.plot(steps, means, color="black", linewidth=2.5, label="mean")
         scores.set_title(score_name)

@@ -2,13 +2,12 @@
 
 from typing import Any, Literal
 
-import numpy as np
 import pydantic
 
 from tdjepa_ray.config.settings import Settings
+from tdjepa_ray.datasets.actions import Bounds
 from tdjepa_ray.datasets.dataset import Dataset
-from tdjepa_ray.datasets.manifest import Frozen, Origin
-from tdjepa_ray.domains import Domain, domain
+from tdjepa_ray.datasets.manifest import DomainName, Frozen, Origin
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.versions import check_format_version
 
@@ -21,18 +20,21 @@ class DataFacts(Frozen):
     location: str
     content_hash: str
     source: Origin
-    observation_size: int
+    observation_size: int  # 0: the data has only frames
+    frame_shape: tuple[int, int] | None = None
     action_low: list[float]
     action_high: list[float]
 
     @classmethod
     def of(cls, dataset: Dataset) -> "DataFacts":
         manifest = dataset.manifest
+        shapes = {name: column.shape for name, column in manifest.columns.items()}
         return cls(
             location=str(dataset.folder),
             content_hash=manifest.content_hash,
             source=manifest.source,
-            observation_size=manifest.columns["observation"].shape[0],
+            observation_size=shapes.get("observation", (0,))[0],
+            frame_shape=shapes["pixels"][:2] if "pixels" in shapes else None,
             action_low=manifest.action_low,
             action_high=manifest.action_high,
         )
@@ -41,18 +43,9 @@ class DataFacts(Frozen):
     def action_size(self) -> int:
         return len(self.action_low)
 
-    def to_unit_range(self, action: np.ndarray) -> np.ndarray:
-        """From the data's units to [-1, 1]. An entry that never varies becomes 0."""
-        centre, radius = self._action_box()
-        return np.clip((action - centre) / np.where(radius > 0, radius, 1), -1, 1).astype(np.float32)
-
-    def to_data_units(self, action: np.ndarray) -> np.ndarray:
-        centre, radius = self._action_box()
-        return (centre + radius * action).astype(np.float32)
-
-    def _action_box(self) -> tuple[np.ndarray, np.ndarray]:
-        low, high = np.array(self.action_low), np.array(self.action_high)
-        return (low + high) / 2, (high - low) / 2
+    @property
+    def action_bounds(self) -> Bounds:
+        return self.action_low, self.action_high
 
 
 class RunConfig(Frozen):
@@ -62,6 +55,8 @@ class RunConfig(Frozen):
     preset: str
     settings: dict[str, Any]
     tasks: list[str] | None  # those that were named; otherwise all of the domain's
+    rewards: dict[str, str] = pydantic.Field(default_factory=dict)  # the source of each that is the user's own
+    env: DomainName | None = None  # where it is evaluated, if not in the data's domain
     data: DataFacts
     versions: dict[str, str]
 
@@ -74,5 +69,16 @@ class RunConfig(Frozen):
         return method_class(self.method).settings_class.checked(self.settings)
 
     @property
-    def domain(self) -> Domain | None:
-        return None if self.data.source.domain is None else domain(self.data.source.domain)
+    def pixels(self) -> bool:
+        return self.settings.get("pixels", False)
+
+    @property
+    def network_sizes(self) -> tuple[int | tuple[int, int], int]:
+        """An agent's observation and action."""
+        return (self.pixels and self.data.frame_shape) or self.data.observation_size, self.data.action_size
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        """Of what a learner keeps for one row: a frame or a state."""
+        shape, _ = self.network_sizes
+        return (shape,) if isinstance(shape, int) else (*shape, 3)

@@ -1,6 +1,7 @@
 """A run folder, for reading."""
 
 from dataclasses import dataclass
+from urllib.parse import quote
 
 from tdjepa_ray.datasets.rows import Rows, read_parquet
 from tdjepa_ray.errors import UserError
@@ -49,7 +50,11 @@ class Run:
         return self.folder / "videos" / f"clip-{step}.mp4"
 
     def video_file(self, step: int, seed: int, tasks: list[str] | None) -> Location:
-        return self.folder / "videos" / ("-".join([f"step{step}", f"seed{seed}", *(tasks or ())]) + ".mp4")
+        return (
+            self.folder
+            / "videos"
+            / ("-".join([f"step{step}", f"seed{seed}", *(quote(task, safe="") for task in tasks or ())]) + ".mp4")
+        )
 
     def weights(self, step: int | None = None) -> tuple[int, bytes]:
         """The step and the agent of a checkpoint: by default, the latest."""

@@ -20,8 +20,11 @@ class RunWriter:
     def __init__(self, run: Run) -> None:
         self.run = run
 
-    def begin(self, sample: Rows) -> None:
+    def write_config(self) -> None:
         (self.run.folder / CONFIG).write_model(self.run.config)
+
+    def begin(self, sample: Rows) -> None:
+        self.write_config()
         if not self.run.sample_file.exists():
             self.run.sample_file.write(to_parquet(sample))
 

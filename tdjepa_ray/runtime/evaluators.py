@@ -10,9 +10,8 @@ import ray
 
 from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.evaluation.evaluator import Evaluator
-from tdjepa_ray.evaluation.rollouts import summarise, task_groups
+from tdjepa_ray.evaluation.rollouts import summarise
 from tdjepa_ray.networks.process import dedicate_process
-from tdjepa_ray.policy.tasks import required_domain
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, get
 from tdjepa_ray.runtime.placement import Options
@@ -48,10 +47,14 @@ class EvaluatorPool:
         self._running: dict[ray.ObjectRef, tuple[int, _Job]] = {}
         self._evaluations: deque[list[_Job]] = deque()
 
+    @property
+    def has_actors(self) -> bool:
+        return bool(self._actors)
+
     def serve(self, evaluator: Evaluator) -> None:
         """Take on a run, and forget all that was asked before."""
         self._evaluator = ray.put(evaluator)
-        self._groups = task_groups(required_domain(evaluator.config), list(evaluator.rewards))
+        self._groups = evaluator.groups
         self._waiting.clear()
         self._evaluations.clear()
 

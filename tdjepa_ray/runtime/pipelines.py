@@ -21,7 +21,7 @@ Blocks = Iterator[tuple[ray.ObjectRef, int]]  # each table, and its number of ro
 
 @dataclass(frozen=True)
 class Actors:
-    """Workers that keep their state from one job to the next."""
+    """Workers that keep their state from one job to the next. If one dies, the pipeline raises."""
 
     count: int
     gpus: float  # for each
@@ -46,9 +46,17 @@ def _encode(jobs: list[Job], done: set[int], number: int) -> Iterator[pa.Table]:
 
 
 def blocks(
-    name: str, make: Callable[[int], Iterator[pa.Table]], count: int, cpus: int, actors: Actors | None = None
+    name: str,
+    make: Callable[[int], Iterator[pa.Table]],
+    count: int,
+    cpus: int,
+    actors: Actors | None = None,
+    most: int | None = None,
 ) -> Blocks:
-    """Run `make` on each number below `count`, in parallel: in tasks, or in actors that each keep one copy of it."""
+    """Run `make` on each number below `count`, in parallel: in tasks, or in actors that each keep one copy of it.
+
+    At `most` that many tasks run at once; by default, one for each CPU.
+    """
 
     def shard(batch: pa.Table) -> Iterator[pa.Table]:
         for number in batch["item"].to_pylist():
@@ -69,11 +77,12 @@ def blocks(
         context.raise_original_map_exception = True
         stage = partial(numbers.map_batches, batch_size=1, batch_format="pyarrow", num_cpus=cpus)
         if actors is None:
-            tables = stage(shard, compute=ray.data.TaskPoolStrategy(size=min(count, cluster_cpus())))
+            tables = stage(shard, compute=ray.data.TaskPoolStrategy(size=min(count, most or cluster_cpus())))
         else:
             # A job may take minutes, and must not queue behind one actor while another is idle.
             pool = ray.data.ActorPoolStrategy(size=min(count, actors.count), max_tasks_in_flight_per_actor=1)
-            tables = stage(Shard, compute=pool, num_gpus=actors.gpus)
+            # Ray's own restarts have no limit, and it prints an error about them at each start.
+            tables = stage(Shard, compute=pool, num_gpus=actors.gpus, max_restarts=0)
         tables.set_name(name)
         for bundle in tables.iter_internal_ref_bundles():
             yield from zip(bundle.block_refs, (each.num_rows or 0 for each in bundle.metadata), strict=True)

@@ -1,7 +1,7 @@
 """The Ray Data pipeline that reads a dataset for a learner."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -10,21 +10,40 @@ from tdjepa_ray.datasets.dataset import Dataset, arrivals
 from tdjepa_ray.datasets.rows import Rows, to_table
 from tdjepa_ray.runtime.pipelines import Blocks, blocks
 
-Labeller = Callable[[Rows], np.ndarray]
+# Further columns of what is read, with names that no dataset has.
+ROW, PLACE, LABEL = "tdjepa.row", "tdjepa.place", "tdjepa.label"
 
 
-def read_shards(dataset: Dataset, rows: int, label: Labeller | None, whole: bool) -> Blocks:
-    """Checked tables of the first `rows` rows, in any order, each with the consecutive numbers `_row`.
+@dataclass(frozen=True)
+class Reader:
+    dataset: Dataset
+    columns: Sequence[str]
+    label: Callable[[Rows], np.ndarray] | None = None
 
-    They hold what a learner needs, with `label`'s rewards as `_reward`, and if `whole`, all other columns too.
-    The tasks reserve no CPU: Ray Data hangs if actors hold them all, and the learner is idle until it has its data.
-    """
-    count = int(np.searchsorted(dataset.first_rows, rows))
-    return blocks("load-dataset", partial(_read, dataset, rows, label, whole), count, cpus=0)
+    def read(self, spans: np.ndarray, tasks: int | None = None) -> Blocks:
+        """Checked tables, in any order, of `spans` [n, 3]: rows from and before, and the place of the first.
 
+        Each row has its number `ROW`, its `PLACE`, and with a labeller its `LABEL`. The tasks reserve no CPU, since
+        Ray Data hangs if actors hold them all.
+        """
+        starts = self.dataset.first_rows
+        first, last = (np.searchsorted(starts, rows, side="right") - 1 for rows in (spans[:, 0], spans[:, 1] - 1))
+        shards = np.unique(np.concatenate(list(map(np.arange, first, last + 1))))
+        return blocks("load-dataset", lambda k: self._shard(shards[k], spans), len(shards), cpus=0, most=tasks)
 
-def _read(dataset: Dataset, limit: int, label: Labeller | None, whole: bool, index: int) -> Iterator[pa.Table]:
-    first = int(dataset.first_rows[index])
-    rows = {name: values[: limit - first] for name, values in dataset.read(index).items()}
-    extra = {"_row": first + np.arange(len(rows["step"]))} | ({"_reward": label(arrivals(rows))} if label else {})
-    yield to_table((rows if whole else {name: rows[name] for name in ("observation", "action", "terminated")}) | extra)
+    def _shard(self, index: int, spans: np.ndarray) -> Iterator[pa.Table]:
+        rows, first = self.dataset.read(index), self.dataset.first_rows[index]
+        start, stop = spans[:, :2].clip(first, first + len(rows["step"])).T
+        span = np.repeat(np.arange(len(spans)), stop - start)
+        numbers = np.arange(len(span)) + (stop - np.cumsum(stop - start))[span]
+        chosen = numbers - first
+        found = {name: rows[name][chosen] for name in self.columns}
+        found |= {ROW: numbers, PLACE: numbers + (spans[:, 2] - spans[:, 0])[span]}
+        if self.label:
+            arrived = arrivals(rows)
+            if rows["step"][0]:  # a long episode goes on from the shard before
+                arrived["action"][0] = self.dataset.read(index - 1)["action"][-1]
+            moved = rows["step"][chosen] > 0
+            found[LABEL] = np.zeros(len(chosen))
+            found[LABEL][moved] = self.label({name: values[chosen[moved]] for name, values in arrived.items()})
+        yield to_table(found)

@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import ExitStack, closing
-from typing import Any
 
 import ray
 
@@ -13,7 +12,7 @@ from tdjepa_ray.domains.rendering import RenderingUnavailable
 from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.evaluation.evaluator import Evaluator
 from tdjepa_ray.evaluation.rollouts import task_groups
-from tdjepa_ray.policy.tasks import task_rewards
+from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.runs.checkpoints import WEIGHTS
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.runs.run import Run
@@ -21,7 +20,7 @@ from tdjepa_ray.runs.writer import RunWriter
 from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, get
 from tdjepa_ray.runtime.evaluators import EvaluatorPool
 from tdjepa_ray.runtime.learner_actor import LearnerActor
-from tdjepa_ray.runtime.loading import load_learner
+from tdjepa_ray.runtime.loading import Loader
 from tdjepa_ray.runtime.placement import Options, Request, evaluator_bundles, learner_bundle, reserve
 from tdjepa_ray.runtime.signals import deferred_stop
 from tdjepa_ray.training.learner import Diverged, Report
@@ -31,22 +30,22 @@ _CLIP_SECONDS = 4.0
 _COLLAPSED_RANK = 1.5
 
 
-def train(run: Run, dataset: Dataset, request: Request) -> None:
+def train(run: Run, dataset: Dataset, tasks: Tasks, request: Request) -> None:
     """Bring `run` to its last step, with every score written. The caller is connected, and holds the folder."""
-    domain, learner = run.config.domain, learner_bundle(request)
-    evaluators = 0
-    if domain and run.config.settings["eval_every"]:
-        evaluators = max(2, len(task_groups(domain, run.config.tasks or domain.tasks)))
+    learner, evaluators = learner_bundle(request), 0
+    if tasks.domain and tasks.names and run.config.settings["eval_every"]:
+        evaluators = max(2, len(task_groups(tasks, tasks.names, run.config.pixels)))
     with (
         reserve([learner, *evaluator_bundles(evaluators, taken=learner["CPU"])]) as (learner_place, *evaluator_places),
         closing(EvaluatorPool(evaluator_places)) as pool,
     ):
-        _Driver(run, dataset, learner_place, pool, evaluates=evaluators > 0).drive()
+        _Driver(run, dataset, tasks, learner_place, pool).drive()
 
 
 class _Driver:
-    def __init__(self, run: Run, dataset: Dataset, place: Options, pool: EvaluatorPool, evaluates: bool) -> None:
-        self.run, self.dataset, self.place, self.pool, self.evaluates = run, dataset, place, pool, evaluates
+    def __init__(self, run: Run, dataset: Dataset, tasks: Tasks, place: Options, pool: EvaluatorPool) -> None:
+        self.run, self.dataset, self.tasks, self.place, self.pool = run, dataset, tasks, place, pool
+        self.evaluates = pool.has_actors
         self.settings = run.config.typed_settings()
         self.writer = RunWriter(run)
         self.committed = 0
@@ -77,42 +76,52 @@ class _Driver:
     def _train_from_checkpoint(self) -> None:
         with ExitStack() as stack:
             # Nothing is written for a new run until its data and its tasks have proved sound.
-            is_new = not self.run.sample_file.exists()
-            learner, sample = self._new_learner(stack, sample=True) if is_new else (None, self.run.sample())
-            checkpoint = self._open(sample)
+            loader = None if self.run.sample_file.exists() else self._new_loader(stack)
+            checkpoint = self._open(loader.load(0, sample=True) if loader else self.run.sample())
             if checkpoint and self.committed == self.settings.steps:
                 return
             if self.committed:
                 logger.info("Continuing from step %d.", self.committed)
-            learner = learner or self._new_learner(stack, sample=False)[0]
-            self._train(learner, get(learner.start.remote(checkpoint)))
+            if loader is None or self.committed:
+                loader = loader or self._new_loader(stack)
+                loader.load(self.committed, sample=False)
+            if loader.layout.budget and self.settings.memory is None:
+                self._keep_window(loader.layout.budget)
+            self._train(loader, get(loader.learner.start.remote(checkpoint)))
 
-    def _new_learner(self, stack: ExitStack, sample: bool) -> tuple[Any, Rows]:
+    def _new_loader(self, stack: ExitStack) -> Loader:
         learner = LearnerActor.options(**self.place).remote()  # type: ignore[attr-defined]
         stack.callback(ray.kill, learner)
-        threads, gpu = self.place["num_cpus"], self.place["num_gpus"] > 0
-        return learner, load_learner(learner, self.run.config, self.dataset, threads, gpu, sample)
+        return stack.enter_context(closing(Loader(learner, self.place, self.run.config, self.dataset, self.tasks)))
+
+    def _keep_window(self, budget: int) -> None:
+        """Free memory varies from start to start, and a window of another size would hold other episodes."""
+        config = self.run.config.model_copy(update={"settings": self.run.config.settings | {"memory": budget}})
+        self.run = self.writer.run = Run(self.run.folder, config)
+        self.writer.write_config()
 
     def _open(self, sample: Rows) -> dict[str, bytes] | None:
         """Bring the folder to its committed state, and queue the evaluations that it still owes."""
-        config, settings = self.run.config, self.settings
-        rewards = task_rewards(config, sample, config.tasks) if self.evaluates or config.tasks else {}
+        settings = self.settings
+        if self.evaluates:
+            self.pool.serve(Evaluator(self.run.config, sample, self.tasks, settings.eval_episodes, settings.seed))
+        elif self.tasks.chosen:
+            self.tasks.rewards(sample)
         self.writer.begin(sample)
         self.committed, checkpoint = self.writer.rewind()
         if self.evaluates:
-            self.pool.serve(Evaluator(config, sample, rewards, settings.eval_episodes, settings.seed))
             if checkpoint and self.writer.last_scored < self.committed == settings.steps:
                 self.writer.snapshot_file(self.committed).write(checkpoint[WEIGHTS])
             for step in self.writer.waiting_snapshots():
                 self.pool.submit(step, self.writer.snapshot_file(step).read)
         return checkpoint
 
-    def _train(self, learner: Any, report: Report) -> None:
-        steps = self.settings.steps
+    def _train(self, loader: Loader, report: Report) -> None:
+        steps, learner = self.settings.steps, loader.learner
         with deferred_stop() as signals, progress.track("Training", "updates", steps, report.step) as show:
             while True:
                 # The learner gets its next call first, and works while this process writes.
-                call = learner.advance.remote() if report.step < steps and not signals else None
+                call = loader.advance(report.step) if report.step < steps and not signals else None
                 self._record(report)
                 show(report.step, self.remark)
                 if call is None:
@@ -128,6 +137,8 @@ class _Driver:
         if report.metrics:
             self.writer.add_metrics(report.metrics)
             self._watch_rank(report.metrics)
+            if "held_out_td" in report.metrics and not self.evaluates:
+                self.remark = f"held-out TD error {report.metrics['held_out_td']:.4g}"
         if report.snapshot and self.evaluates:
             self.writer.snapshot_file(report.step).write(report.snapshot)
             self.pool.submit(report.step, self.writer.snapshot_file(report.step).read)

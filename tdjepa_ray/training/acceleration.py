@@ -35,8 +35,8 @@ def accelerate(update: Update, bf16: bool, compiled: bool, backend: str = "induc
     step: Callable[[], None] = update
     try:
         if compiled:
-            update.losses = torch.compile(update.agent.losses, fullgraph=True, dynamic=False, backend=backend)
-            if update.generator.device.type == "cuda":
+            update.losses = torch.compile(update.agent.batch_losses, fullgraph=True, dynamic=False, backend=backend)
+            if update.agent.device.type == "cuda":
                 step = _capture(update)
         found = _observe(update, step, start)
     except RuntimeError as error:  # what torch raises for a missing compiler, a graph break or a failed capture
@@ -58,7 +58,8 @@ def _capture(update: Update) -> Callable[[], None]:
     torch.cuda.current_stream().wait_stream(stream)
     update.optimiser.zero_grad(set_to_none=True)
     graph = torch.cuda.CUDAGraph()
-    graph.register_generator_state(update.generator)
+    if update.generator.device.type == "cuda":
+        graph.register_generator_state(update.generator)
     # Ray's own threads may call CUDA meanwhile.
     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         update()

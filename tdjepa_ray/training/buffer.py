@@ -1,81 +1,107 @@
-"""Episodes laid end to end on the learner's device, and the draws made from them."""
+"""Rows on a device, and the draws made from them."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from tdjepa_ray.errors import UserError
+from tdjepa_ray.training.stretches import Stretches
+
+
+class Store:
+    """Room for `size` rows. An observation is a vector, or one frame [height, width, 3], which stays uint8."""
+
+    def __init__(self, size: int, observation_shape: tuple[int, ...], action_size: int, device: str) -> None:
+        self.size = size
+        self.columns = {
+            name: torch.empty(size, *shape, dtype=dtype, device=device)
+            for name, (shape, dtype) in self._kinds(observation_shape, action_size).items()
+        }
+
+    @classmethod
+    def row_bytes(cls, observation_shape: tuple[int, ...], action_size: int) -> int:
+        kinds = cls._kinds(observation_shape, action_size).values()
+        return sum(math.prod(shape) * dtype.itemsize for shape, dtype in kinds)
+
+    def fill(self, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
+        """Store `columns`, whose actions lie in [-1, 1], at the row numbers `rows`."""
+        for name, values in columns.items():
+            column = self.columns[name]
+            given = torch.tensor(values, dtype=column.dtype, device=column.device)
+            column.index_copy_(0, torch.tensor(rows, device=column.device), given)
+
+    def take(self, name: str, rows: Tensor) -> Tensor:
+        return self.columns[name].index_select(0, rows.flatten()).unflatten(0, rows.shape)
+
+    @staticmethod
+    def _kinds(observation: tuple[int, ...], action_size: int) -> dict[str, tuple[tuple[int, ...], torch.dtype]]:
+        return {
+            "observation": (observation, torch.float32 if len(observation) == 1 else torch.uint8),
+            "action": ((action_size,), torch.float32),
+            "terminated": ((), torch.bool),
+            "reward": ((), torch.float32),
+        }
 
 
 class ReplayBuffer:
     """A `Source` of batches. Draws have fixed shapes, never leave the device and never cross an episode's border."""
 
-    def __init__(
-        self,
-        lengths: np.ndarray,
-        observation_size: int,
-        action_size: int,
-        horizon: int,
-        generator: torch.Generator,
-    ) -> None:
-        """Room for episodes of `lengths` transitions each, on the generator's device."""
-        self.generator, self.device = generator, generator.device
-        self._horizon = horizon
-        self.size = int(np.sum(lengths + 1))
-        self._check_room(self.size * (4 * (observation_size + action_size + 1) + 1))
-        self._lengths = self._tensor(lengths)
-        self._last_row = (self._lengths + 1).cumsum(0) - 1
-        self._columns = {
-            "observation": torch.empty(self.size, observation_size, device=self.device),
-            "action": torch.empty(self.size, action_size, device=self.device),
-            "terminated": torch.empty(self.size, dtype=torch.bool, device=self.device),
-            "reward": torch.empty(self.size, device=self.device),
-        }
+    def __init__(self, store: Store, generator: torch.Generator, stretches: int, horizon: int, stack: int = 0) -> None:
+        """For up to that many `stretches` of the store, and with frames, for stacks of `stack`."""
+        self.store, self.generator, self.device = store, generator, generator.device
+        self._horizon, self._stack = horizon, stack
+        self._index = torch.zeros(4, stretches, dtype=torch.long, device=self.device)
+        self._first, self._last, self._usable_through, self._skipped_before = self._index
 
-    def fill(self, first_row: int, columns: Mapping[str, np.ndarray]) -> None:
-        """Store consecutive rows, with actions in [-1, 1]."""
-        for name, values in columns.items():
-            self._columns[name][first_row : first_row + len(values)] = self._tensor(values)
-
-    def seal(self) -> None:
-        """Once every row is in, work out which of them can be drawn."""
+    def draw_from(self, stretches: Stretches) -> None:
+        """Their rows must be in the store. The change is in place, so that a CUDA graph of the draws stays valid."""
         # A terminal state is absorbing, so sequences may run into it. Otherwise no batch would ever hold one.
-        absorbing = self.terminated(self._last_row)
-        usable = torch.where(absorbing, self._lengths, (self._lengths - self._horizon + 1).clamp_min(0))
+        absorbing = self.terminated(torch.tensor(stretches.last, device=self.device)).cpu().numpy()
+        room = stretches.last - stretches.start - self._horizon + 1
+        usable = np.where(absorbing, stretches.count, room.clip(0, stretches.count))
         if not usable.any():
             raise UserError(f"No episode has the {self._horizon} steps that the method needs. Lower its horizon.")
-        self._usable_through = usable.cumsum(0)
-        self._skipped_before = (self._last_row - self._lengths) - (self._usable_through - usable)
+        through = usable.cumsum()
+        index = np.stack([stretches.first, stretches.last, through, stretches.start - (through - usable)])
+        spare = self._index.shape[1] - len(stretches)
+        self._index.copy_(torch.tensor(np.pad(index, ((0, 0), (0, spare)), mode="edge")))
 
     def rows(self, count: int) -> Tensor:
         # float32 has too few values to reach every row of a large dataset.
-        fraction = torch.rand(count, dtype=torch.float64, generator=self.generator, device=self.device)
-        ordinal = (fraction * self._usable_through[-1]).long()
-        episode = torch.searchsorted(self._usable_through, ordinal, right=True)
-        return ordinal + self._skipped_before.index_select(0, episode)
+        return self.rows_at(torch.rand(count, dtype=torch.float64, generator=self.generator, device=self.device))
+
+    def rows_at(self, fractions: Tensor) -> Tensor:
+        """The rows that lie those fractions of the way through all that can be drawn."""
+        ordinal = (fractions * self._usable_through[-1]).long()
+        stretch = torch.searchsorted(self._usable_through, ordinal, right=True)
+        return ordinal + self._skipped_before.index_select(0, stretch)
 
     def future(self, rows: Tensor, discount: Tensor) -> Tensor:
-        steps = 1 + (torch.log1p(-self.uniform(len(rows))) / discount.log()).clamp_max(self.size).long()
+        steps = 1 + (torch.log1p(-self.uniform(len(rows))) / discount.log()).clamp_max(self.store.size).long()
         return self.ahead(rows, steps)
 
     def ahead(self, rows: Tensor, steps: Tensor) -> Tensor:
-        last = self._last_row.index_select(0, torch.searchsorted(self._last_row, rows))
-        return torch.minimum(rows + steps, last)
+        return torch.minimum(rows + steps, self._border(self._last, rows))
 
     def observation(self, rows: Tensor) -> Tensor:
-        return self._take("observation", rows)
+        """Frames are joined along their channels, oldest first. An episode's first stands in for those before it."""
+        if not self._stack:
+            return self.store.take("observation", rows)
+        first = self._border(self._first, rows)
+        frames = [self.store.take("observation", torch.maximum(rows - k, first)) for k in range(self._stack)]
+        return torch.cat(frames[::-1], dim=-1)
 
     def action(self, rows: Tensor) -> Tensor:
-        return self._take("action", rows)
+        return self.store.take("action", rows)
 
     def terminated(self, rows: Tensor) -> Tensor:
-        return self._take("terminated", rows)
+        return self.store.take("terminated", rows)
 
     def reward(self, rows: Tensor) -> Tensor:
-        return self._take("reward", rows)
+        return self.store.take("reward", rows)
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator, device=self.device)
@@ -86,17 +112,5 @@ class ReplayBuffer:
     def permutation(self, count: int) -> Tensor:
         return self.uniform(count).argsort()
 
-    def _take(self, name: str, rows: Tensor) -> Tensor:
-        return self._columns[name].index_select(0, rows.flatten()).unflatten(0, rows.shape)
-
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.tensor(values, device=self.device)
-
-    def _check_room(self, needed: int) -> None:
-        on_gpu = self.device.type == "cuda"
-        free = torch.cuda.mem_get_info(self.device)[0] if on_gpu else psutil.virtual_memory().available
-        if needed > free:
-            raise UserError(
-                f"The data needs {needed / 1e9:.1f} GB on the learner's {'GPU' if on_gpu else 'machine'}, which has "
-                f"{free / 1e9:.1f} GB free. Train on fewer episodes with --episodes N."
-            )
+    def _border(self, borders: Tensor, rows: Tensor) -> Tensor:
+        return borders.index_select(0, torch.searchsorted(self._last, rows.flatten())).view(rows.shape)

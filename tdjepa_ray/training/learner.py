@@ -1,24 +1,31 @@
 """The training loop, as a plain object. It reads and writes no file: what is to be stored, it returns."""
 
+import copy
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import safetensors.torch
 import torch
 
+from tdjepa_ray.datasets.actions import to_unit_range
 from tdjepa_ray.datasets.manifest import Statistics
 from tdjepa_ray.errors import TdjepaError, UserError
 from tdjepa_ray.methods import method_class
+from tdjepa_ray.methods.agent import Batch
+from tdjepa_ray.networks import Standardiser
 from tdjepa_ray.runs.checkpoints import TRAINING, WEIGHTS
 from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.training.acceleration import accelerate
-from tdjepa_ray.training.buffer import ReplayBuffer
-from tdjepa_ray.training.diagnostics import feature_ranks
+from tdjepa_ray.training.buffer import ReplayBuffer, Store
+from tdjepa_ray.training.diagnostics import feature_ranks, held_out_errors
+from tdjepa_ray.training.feed import HostFeed
+from tdjepa_ray.training.layout import Layout
 from tdjepa_ray.training.update import Update
 
 
@@ -37,48 +44,65 @@ class Report:
 
 
 class Learner:
-    """Make it, `fill` it with every row, `start` it, then `advance` it to the end."""
+    """Make it, `fill` it with what its layout holds, `start` it, then `advance` it to the end.
 
-    def __init__(self, config: RunConfig, lengths: np.ndarray, observations: Statistics, device: str) -> None:
-        self.config, self.settings = config, config.typed_settings()
-        sizes, seed = (config.data.observation_size, config.data.action_size), self.settings.seed
-        self.agent = method_class(config.method).fresh(self.settings, *sizes, derive_seed(seed, "weights"))
-        if self.settings.standardise:
-            self.agent.see.fit(torch.tensor(observations.mean), torch.tensor(observations.deviation))
-        self.agent.to(device)
-        self.generator = torch.Generator(device).manual_seed(derive_seed(seed, "batches"))
-        self.buffer = ReplayBuffer(lengths, *sizes, self.agent.horizon, self.generator)
+    Whenever it has reached a multiple of a window's period, fill in the next pane before it advances again.
+    """
+
+    def __init__(self, config: RunConfig, layout: Layout, observations: Statistics | None, device: str) -> None:
+        self.config, self.settings, self.layout = config, config.typed_settings(), layout
+        seed, where = self.settings.seed, "cpu" if layout.kind == "host" else device
+        agent = method_class(config.method).fresh(self.settings, *config.network_sizes, derive_seed(seed, "weights"))
+        if self.settings.standardise and observations and isinstance(agent.see, Standardiser):
+            agent.see.fit(torch.tensor(observations.mean), torch.tensor(observations.deviation))
+        self._drawer = copy.deepcopy(agent) if layout.kind == "host" else agent
+        self.agent = agent.to(device)
+        self.generator = torch.Generator(where).manual_seed(derive_seed(seed, "batches"))
+        self.store = Store(layout.rows, config.stored_shape, config.data.action_size, where)
+        self.buffer = self._new_buffer(self.generator, layout.places * max(len(p.stretches) for p in layout.panes))
         self.step = 0
-        self._window_start = 0
+        self._turns = range(0)
+        self._feed: HostFeed | None = None
+        self._held_out: ReplayBuffer | None = None
+        self._logged_at = 0
         self._timed_since = (0, 0.0)
         self._seconds_per_update = math.inf
 
-    def fill(self, first_row: int, columns: Mapping[str, np.ndarray]) -> None:
-        self.buffer.fill(first_row, {**columns, "action": self.config.data.to_unit_range(columns["action"])})
+    def fill(self, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
+        self.store.fill(rows, {**columns, "action": to_unit_range(columns["action"], self.config.data.action_bounds)})
 
     def start(self, checkpoint: Mapping[str, bytes] | None = None) -> Report:
         """Prepare the update, then continue from `checkpoint`, or else report step 0."""
-        on_gpu = self.generator.device.type == "cuda"
+        on_gpu = self.agent.device.type == "cuda"
         has_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
         bf16 = has_bf16 if self.settings.precision == "auto" else self.settings.precision == "bf16"
-        self.buffer.seal()
-        self.update = Update(self.agent, self.buffer, self.generator)
+        state = {
+            name: value for file in (checkpoint or {}).values() for name, value in safetensors.torch.load(file).items()
+        }
+        self.step = int(state.get("step", 0))
+        self._follow_window()
+        if load := self.layout.held_out_load:
+            self._held_out = self._new_buffer(torch.Generator(self.generator.device), len(load.pane.stretches))
+            self._held_out.draw_from(load.pane.stretches.moved(load.row))
+        self.update = Update(self.agent, self._way_to_draw(), self.generator)
         # The proof runs on the initial weights. Trained ones have gradients near zero, which rounding would swamp.
         self.run_update = accelerate(
             self.update, bf16, on_gpu if self.settings.compile is None else self.settings.compile
         )
-        if checkpoint is not None:
-            self._restore(checkpoint)
+        if state:
+            self._restore(state)
         self._timed_since = (self.step, time.perf_counter())
         return self._report() if checkpoint is None else Report(self.step)
 
     def advance(self, seconds: float = 0.5) -> Report:
         """Update for about that long, or until something falls due. Where the calls end changes no result."""
-        intervals = (self.settings.log_every, self.settings.eval_every, self.settings.checkpoint_every)
-        until_due = min(self.settings.steps - self.step, *(every - self.step % every for every in intervals if every))
+        s = self.settings
+        intervals = (s.log_every, s.eval_every, s.checkpoint_every, self.layout.period)
+        until_due = min(s.steps - self.step, *(every - self.step % every for every in intervals if every))
         count = min(until_due, max(1, int(seconds / self._seconds_per_update)))
+        self._follow_window()
         began = time.perf_counter()
-        for _ in range(count):
+        for _ in self._feed.batches(count) if self._feed else range(count):
             self.run_update()
         self.step += count
         sums = self.update.metric_sums.tolist()  # the only wait for the device
@@ -91,17 +115,34 @@ class Learner:
     def checkpoint(self) -> dict[str, bytes]:
         state = self.update.state() | {
             "step": torch.tensor(self.step),
-            "window_start": torch.tensor(self._window_start),
+            "window_start": torch.tensor(self._logged_at),
         }
         self._check_finite(state)
         weights = {name: state.pop(name) for name in self.agent.weights()}
         return {WEIGHTS: safetensors.torch.save(weights), TRAINING: safetensors.torch.save(state)}
 
+    def _new_buffer(self, generator: torch.Generator, stretches: int) -> ReplayBuffer:
+        stack = self.settings.frame_stack if self.settings.pixels else 0
+        return ReplayBuffer(self.store, generator, stretches, self.agent.horizon, stack)
+
+    def _way_to_draw(self) -> Callable[[], Batch]:
+        if self.layout.kind != "host":
+            return partial(self.agent.new_batch, self.buffer)
+        drawn_from = self.generator.get_state()
+        feed = self._feed = HostFeed(self._drawer, self.buffer, self.agent.device)
+        self.generator.set_state(drawn_from)
+        return lambda: feed.batch
+
+    def _follow_window(self) -> None:
+        if self._turns != (turns := self.layout.turns(self.step)):
+            self.buffer.draw_from(self.layout.stretches(self.step))
+            self._turns = turns
+
     def _report(self) -> Report:
         def due(every: int) -> bool:
             return self.step in (0, self.settings.steps) or (every > 0 and self.step % every == 0)
 
-        metrics = self._close_window() if self.step and due(self.settings.log_every) else None
+        metrics = self._metrics_line() if self.step and due(self.settings.log_every) else None
         checkpoint = self.checkpoint() if due(self.settings.checkpoint_every) else None
         snapshot = None
         if self.settings.eval_every and due(self.settings.eval_every):
@@ -112,17 +153,17 @@ class Learner:
         self._check_finite(weights := self.agent.weights())
         return safetensors.torch.save(weights)
 
-    def _close_window(self) -> Line:
-        means = (self.update.metric_sums / (self.step - self._window_start)).tolist()
+    def _metrics_line(self) -> Line:
+        means = (self.update.metric_sums / (self.step - self._logged_at)).tolist()
         (since_step, since), now = self._timed_since, time.perf_counter()
         self.update.metric_sums.zero_()
-        self._window_start, self._timed_since = self.step, (self.step, now)
+        self._logged_at, self._timed_since = self.step, (self.step, now)
         line = {"step": self.step, "time": time.time(), "updates_per_second": (self.step - since_step) / (now - since)}
-        return line | dict(zip(self.update.metric_names, means, strict=True)) | feature_ranks(self.agent, self.buffer)
+        line |= dict(zip(self.update.metric_names, means, strict=True)) | feature_ranks(self.agent, self.buffer)
+        return line | (held_out_errors(self.agent, self._held_out, self._drawer) if self._held_out else {})
 
-    def _restore(self, checkpoint: Mapping[str, bytes]) -> None:
-        state = safetensors.torch.load(checkpoint[WEIGHTS]) | safetensors.torch.load(checkpoint[TRAINING])
-        self.step, self._window_start = int(state["step"]), int(state["window_start"])
+    def _restore(self, state: Mapping[str, torch.Tensor]) -> None:
+        self._logged_at = int(state["window_start"])
         try:
             same_stream = self.update.restore(state)
         except (KeyError, RuntimeError) as error:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from tdjepa_ray.methods.agent import Agent, Batch, Losses, Source
+from tdjepa_ray.methods.agent import Agent, Batch, Losses
 
 
 class Update:
@@ -14,10 +14,11 @@ class Update:
     All state lives in tensors that are only ever changed in place, so that a CUDA graph of a call stays valid.
     """
 
-    def __init__(self, agent: Agent, source: Source, generator: torch.Generator) -> None:
-        self.agent, self.source, self.generator = agent, source, generator
-        self.losses: Callable[[Batch], Losses] = agent.losses
-        device = generator.device
+    def __init__(self, agent: Agent, draw: Callable[[], Batch], generator: torch.Generator) -> None:
+        """`generator` is the one behind `draw`."""
+        self.agent, self.draw, self.generator = agent, draw, generator
+        self.losses: Callable[[Batch], Losses] = agent.batch_losses
+        device = agent.device
         self.parameters = {name: weight for name, weight in agent.named_parameters() if weight.requires_grad}
         pairs = list(agent.target_pairs())
         self._targets, self._onlines = [pair[0] for pair in pairs], [pair[1].detach() for pair in pairs]
@@ -37,12 +38,9 @@ class Update:
 
         drawn_from = generator.get_state()
         with torch.no_grad():
-            self.metric_names = list(agent.losses(self.draw()).metrics)
+            self.metric_names = list(self.losses(self.draw()).metrics)
         generator.set_state(drawn_from)
         self.metric_sums = torch.zeros(len(self.metric_names), dtype=torch.float64, device=device)
-
-    def draw(self) -> Batch:
-        return self.agent.draw(self.source, self.source.rows(self.agent.settings.batch_size))
 
     def __call__(self) -> None:
         self.optimiser.zero_grad(set_to_none=True)

@@ -1,0 +1,101 @@
+"""The user's own rewards: Python functions, functions in a file, and columns of the data."""
+
+import runpy
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from operator import itemgetter
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tdjepa_ray.errors import UserError, unknown
+
+RewardFunction = Callable[[Mapping[str, np.ndarray]], ArrayLike]
+Asked = RewardFunction | str  # the text is FILE.py:NAME or a column's name
+Rewards = Asked | Sequence[Asked] | Mapping[str, Asked]
+
+
+class ZeroReward(UserError):
+    pass
+
+
+@dataclass(frozen=True)
+class Reward:
+    name: str
+    function: RewardFunction
+    source: str  # as the user would ask for it again
+
+    @classmethod
+    def of(cls, asked: Asked, name: str | None = None) -> "Reward":
+        if callable(asked):
+            own = getattr(asked, "__name__", "<>")
+            return cls(name or ("function" if own.startswith("<") else own), asked, "a Python function")
+        if not isinstance(asked, str):
+            raise UserError(f"A reward must be a function, FILE.py:NAME or a column, not {type(asked).__name__}.")
+        file, colon, inner = asked.strip().rpartition(":")
+        if colon and file.endswith(".py"):
+            return cls(name or inner, _from_file(Path(file).expanduser(), inner), asked)
+        if asked.strip().endswith(".py"):
+            raise UserError(f"--reward {asked} names no function. Write it as {asked}:NAME.")
+        return cls(name or asked, itemgetter(asked), asked)
+
+    def __call__(self, arrivals: Mapping[str, np.ndarray], where: str = "the data") -> np.ndarray:
+        """One finite float64 for each state. The function gets copies, so it may change them."""
+        try:
+            with redirect_stdout(sys.stderr):
+                values = self.function({name: column.copy() for name, column in arrivals.items()})
+        except KeyError as error:
+            columns = ", ".join(arrivals)
+            raise UserError(f"The reward {self.name} reads {error}, but {where} has only: {columns}.") from error
+        except Exception as error:
+            raise UserError(f"The reward {self.name} raised {_one_line(error)}") from error
+        return checked_reward(values, len(arrivals["action"]), self.name)
+
+
+def own_rewards(asked: Rewards | None) -> list[Reward]:
+    if isinstance(asked, Mapping):
+        return [Reward.of(each, name) for name, each in asked.items()]
+    return [Reward.of(each) for each in (asked if isinstance(asked, list | tuple) else [asked]) if each is not None]  # type: ignore[arg-type]
+
+
+def checked_reward(values: object, count: int, name: str) -> np.ndarray:
+    """`count` finite numbers, as float64."""
+    try:
+        reward = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"The reward {name} must be numbers: {error}.") from None
+    if reward.shape not in ((count,), (count, 1)):
+        raise UserError(f"The reward {name} has the shape {list(reward.shape)}. It must be [{count}], one per state.")
+    if not np.isfinite(reward).all():
+        raise UserError(f"The reward {name} is NaN or infinite on {(~np.isfinite(reward)).sum()} of {count} states.")
+    return reward.reshape(count)
+
+
+def not_all_zero(reward: np.ndarray, name: str) -> np.ndarray:
+    if not reward.any():
+        raise ZeroReward(
+            f"The reward {name} is zero on all {len(reward):,} sampled states, so nothing tells the agent what to do. "
+            "Choose another task, or use data that reaches this one."
+        )
+    return reward
+
+
+def _from_file(file: Path, name: str) -> RewardFunction:
+    """The file becomes no importable module, so its functions travel whole to workers that cannot see it."""
+    if not file.is_file():
+        raise UserError(f"{file} does not exist. Name a reward as FILE.py:NAME.")
+    try:
+        with redirect_stdout(sys.stderr):
+            found = runpy.run_path(str(file))
+    except Exception as error:
+        raise UserError(f"Running {file} raised {_one_line(error)}") from error
+    if not callable(found.get(name)):
+        raise unknown(f"function of {file}", name, [key for key, value in found.items() if callable(value)])
+    return found[name]
+
+
+def _one_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split()).rstrip('.')}."

@@ -1,0 +1,41 @@
+"""Which transitions may be drawn, and how far their episodes reach."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """Runs of consecutive transitions, each within one episode, in the order of their rows."""
+
+    start: np.ndarray  # the row that the first transition leaves
+    count: np.ndarray  # transitions
+    first: np.ndarray  # frame stacks look no further back than this row,
+    last: np.ndarray  # and sequences and future states no further ahead than this one
+
+    @classmethod
+    def of_episodes(cls, lengths: np.ndarray) -> "Stretches":
+        last = np.cumsum(lengths + 1) - 1
+        return cls(last - lengths, lengths, last - lengths, last)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Stretches"]) -> "Stretches":
+        return cls(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> "Stretches":
+        return Stretches(self.start[chosen], self.count[chosen], self.first[chosen], self.last[chosen])
+
+    def moved(self, rows: np.ndarray | int) -> "Stretches":
+        return Stretches(self.start + rows, self.count, self.first + rows, self.last + rows)
+
+    def cut(self, longest: int) -> "Stretches":
+        """The same transitions, in stretches of at most `longest`."""
+        pieces = -(-self.count // longest)
+        whole = self[np.repeat(np.arange(len(self)), pieces)]
+        before = longest * (np.arange(len(whole)) - np.repeat(np.cumsum(pieces) - pieces, pieces))
+        return Stretches(whole.start + before, np.minimum(whole.count - before, longest), whole.first, whole.last)

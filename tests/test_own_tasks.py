@@ -1,0 +1,151 @@
+"""Gymnasium environments, the user's own rewards, and training without a simulator."""
+
+import json
+import runpy
+import sys
+
+import gymnasium
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import ray
+from support import as_options, lines, outcome, tiny
+
+import tdjepa_ray as tdj
+from tdjepa_ray.collection.noise import explore
+from tdjepa_ray.datasets.dataset import Dataset
+from tdjepa_ray.datasets.rows import from_table
+from tdjepa_ray.runtime.reading import LABEL, ROW, Reader
+from tdjepa_ray.seeding import derive_seed
+
+pytestmark = pytest.mark.usefixtures("cluster")
+SHORT = ["--steps", 10, *as_options(tiny())]
+
+
+@pytest.fixture(scope="module")
+def puck_data(cluster, puck, tmp_path_factory):
+    return tdj.data.collect("Puck-v0", 8, tmp_path_factory.mktemp("puck") / "data")["path"]
+
+
+@pytest.fixture(scope="module")
+def logs(puck_data, tmp_path_factory):
+    """The same episodes, as a user's logs of no known domain."""
+    rows = from_table(pq.read_table(puck_data))
+    return tdj.data.import_(rows | {"height": rows["observation"][:, 1]}, tmp_path_factory.mktemp("logs") / "data")[
+        "path"
+    ]
+
+
+@pytest.mark.parametrize("name", ["Pendulum-v1", "Hopper-v5"])
+def test_collected_episodes_are_what_the_environment_does(name):
+    lengths = []
+    for number, episode in enumerate(explore(tdj.domain(name), 0, range(3))):
+        env = gymnasium.make(name)
+        assert episode["observation"][0] == pytest.approx(env.reset(seed=derive_seed(0, "start", number))[0], abs=1e-6)
+        for step, action in enumerate(episode["action"][:-1], start=1):
+            observation, reward, terminated, truncated, _ = env.step(action)
+            assert episode["observation"][step] == pytest.approx(observation, abs=1e-5)
+            assert (episode["reward"][step], episode["terminated"][step]) == (reward, terminated)
+            assert (terminated or truncated) == (step == len(episode["action"]) - 1)
+        assert np.abs(episode["action"]).max() == env.action_space.high[0]
+        lengths.append(step)
+    assert lengths == [200] * 3 if name == "Pendulum-v1" else len(set(lengths)) > 1
+
+
+def test_an_environments_data_is_scored_by_its_own_reward_in_its_own_units(tdjepa, puck_data, tmp_path):
+    info = tdj.data.info(puck_data)
+    assert (info["domain"], info["action_high"], info["source"]["self_collected"]) == ("Puck-v0", [5, 5], True)
+    shown = tdjepa("train", "--data", puck_data, "--out", tmp_path / "run", *SHORT)
+    assert "self-collected data" in shown.out
+    policy, env = tdj.load(tmp_path / "run").policy(task="reward"), gymnasium.make("Puck-v0")
+    observation, total = env.reset(seed=derive_seed(0, "episode", 10, "reward", 0))[0], 0
+    for _ in range(100):
+        observation, reward, *_ = env.step(policy(observation))
+        total += reward
+    assert lines(tmp_path / "run" / "evaluations.jsonl")[-1]["tasks"] == {"reward": pytest.approx(total)}
+
+
+def test_logs_train_without_a_simulator_and_are_scored_once_there_is_one(tdjepa, puck, logs, tmp_path, monkeypatch):
+    run = tmp_path / "run"
+    shown = tdjepa("train", "--data", logs, "--out", run, *SHORT)
+    [line] = lines(run / "metrics.jsonl")
+    assert f"Held-out TD error  {line['held_out_td']:.4g}" in shown.out
+    assert f"{line['feature_rank']:.4g}" in shown.out
+    tdjepa("eval", run, "--reward", f"{puck}:left").assert_refused("no simulator", "--env")
+    tdjepa("eval", run, "--env", "Pendulum-v1").assert_refused("an action has 1 entries, but in the data 2")
+    tdjepa("eval", run, "--env", "Puck-v0", "--reward", "height").assert_refused("reads 'height'", "the simulator has")
+
+    asked = ["--env", "Puck-v0", "--reward", f"{puck}:left", "--reward", f"{puck}:top"]
+    assert tdjepa("train", "--data", logs, "--out", run, "--steps", 20, *asked).status == 0
+    logged = lines(run / "evaluations.jsonl")[-1]
+    assert json.loads(tdjepa("eval", run, *asked[2:], "--json").out)["tasks"] == logged["tasks"]
+
+    left, env = runpy.run_path(puck)["left"], gymnasium.make("Puck-v0")
+    agent = tdj.load(run)
+    policy = agent.policy(z=agent.infer("left", left(agent.sample), seed=0))
+    observations = [env.reset(seed=derive_seed(0, "episode", 20, "left", 0))[0]]
+    for _ in range(100):
+        observations.append(env.step(policy(observations[-1]))[0])
+    assert logged["tasks"]["left"] == pytest.approx(left({"observation": np.array(observations[1:])}).sum())
+
+    tdjepa("train", "--data", logs, "--out", run).assert_refused("stores no code", "puck.py:left")
+    monkeypatch.delitem(gymnasium.registry, "Puck-v0")
+    tdjepa("eval", run).assert_refused("--env MODULE:Puck-v0")
+    monkeypatch.syspath_prepend(puck.parent)
+    assert tdjepa("eval", run, "--env", "puck:Puck-v0").status == 0
+    del sys.modules["puck"]
+
+
+def test_a_function_and_the_named_task_that_it_copies_get_the_same_rewards(cheetah_run):
+    def walk(batch):
+        return tdj.domain("cheetah").label(batch)["walk"]
+
+    assert tdj.eval(cheetah_run, rewards=walk)["tasks"] == pytest.approx(tdj.eval(cheetah_run, tasks="walk")["tasks"])
+
+
+def test_td3_learns_from_a_column_without_a_simulator(logs, tmp_path):
+    for steps in (4, 6):
+        tdj.train(logs, tmp_path / "run", method="td3", rewards="height" if steps == 4 else None, steps=steps)
+    assert np.abs(tdj.load(tmp_path / "run").policy(task="height")(np.zeros(4))).max() <= 5
+
+
+def test_one_long_log_is_labelled_across_its_files_and_passes_through_a_window(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    log = {"observation": random.normal(size=(1_000_000, 8)), "action": random.normal(size=(1_000_000, 1))}
+    tdj.data.import_([log], tmp_path / "data")
+    dataset = Dataset.open(tmp_path / "data")
+    border = dataset.first_rows[1]
+    reader = Reader(dataset, [], lambda arrivals: arrivals["action"][:, 0])
+    tables = [from_table(ray.get(block)) for block, _ in reader.read(np.array([[border - 2, border + 2, 0]]))]
+    labels = dict(pair for table in tables for pair in zip(table[ROW], table[LABEL], strict=True))
+    assert labels == {row: np.float32(log["action"][row - 1, 0]) for row in range(border - 2, border + 2)}
+
+    settings = tiny() | {"window_reuse": 0.008}
+    for run, stops in (("whole", [25]), ("stopped", [12, 25])):
+        for steps in stops:
+            tdj.train(tmp_path / "data", tmp_path / run, steps=steps, memory="4MB", set=settings | {"log_every": 12})
+    assert outcome(tmp_path / "stopped") == outcome(tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    ("reward", "words"),
+    [
+        ("nowhere.py:f", ["nowhere.py does not exist"]),
+        ("{file}", ["names no function"]),
+        ("{file}:raisez", ["Did you mean 'raises'"]),
+        ("{file}:raises", ["raised ZeroDivisionError"]),
+        ("{file}:vector", ["vector has the shape [6000, 6]"]),
+        ("speed", ["reads 'speed'", "observation, action"]),
+    ],
+)
+def test_a_bad_reward_is_named(tdjepa, cheetah_run, tmp_path, reward, words):
+    (file := tmp_path / "mine.py").write_text("print(1)\nraises = lambda b: 1 / 0\nvector = lambda b: b['action']\n")
+    tdjepa("eval", cheetah_run, "--reward", reward.format(file=file)).assert_refused(*words)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("CartPole-v1", ["Discrete(2)"]), ("Pendulm-v1", ["Did you mean"]), ("nowhere:X-v0", ["nowhere"])],
+)
+def test_an_unsuitable_environment_is_refused(tdjepa, tmp_path, name, words):
+    tdjepa("data", "collect", name, "--episodes", 1, "--out", tmp_path / "data").assert_refused(name, *words)

@@ -1,5 +1,6 @@
 """`tdjepa data info`, and how far stored steps are from the simulator's."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,32 @@ from tdjepa_ray import domains
 from tdjepa_ray.api.data.writing import summary
 from tdjepa_ray.collection.replay import step_errors
 from tdjepa_ray.datasets.dataset import Dataset
-from tdjepa_ray.storage import Where
+from tdjepa_ray.errors import UserError
+from tdjepa_ray.reporting.checkup import Checkup, spread
+from tdjepa_ray.storage import Location, Where, cache_folder
 
 _DRIFT_SHARDS = 3
 _DRIFT_STEPS = 210
 
 
-def info(data: Where) -> dict[str, Any]:
-    """What a dataset holds."""
-    return summary(Dataset.open(data))
+def info(data: Where, *, picture: Where | None = None) -> dict[str, Any]:
+    """What a dataset holds, and what may be wrong with it. The `picture` goes into the cache unless it is named."""
+    from tdjepa_ray.reporting.overview import is_overview, overview
+
+    dataset = Dataset.open(data)
+    mark = hashlib.sha256(str(dataset.folder).encode()).hexdigest()[:8]
+    file = cache_folder() / f"pictures/{dataset.folder.name}-{mark}.png" if picture is None else Location.of(picture)
+    if not file.name.lower().endswith(".png"):
+        raise UserError(f"--picture {file} must end in .png.")
+    if file.exists() and not is_overview(file):
+        raise UserError(f"{file} exists, and `data info` did not draw it. Name another file with --picture.")
+    checkup = Checkup.of(dataset)
+    facts = checkup.facts()
+    try:
+        file.write(overview(checkup, sampled=facts["sample"] is not None))
+    except UserError as error:
+        raise UserError(f"{error} Name another file with --picture.") from None
+    return summary(dataset) | facts | {"picture": str(file)}
 
 
 def drift(dataset: Dataset) -> dict[str, Any] | None:
@@ -40,8 +58,3 @@ def drift(dataset: Dataset) -> dict[str, Any] | None:
         "median": float(np.median(stable)) if len(stable) else None,
         "largest": float(stable.max()) if len(stable) else None,
     }
-
-
-def spread(count: int, most: int) -> list[int]:
-    """Up to `most` of the numbers below `count`, evenly spaced."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()

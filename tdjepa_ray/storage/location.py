@@ -245,7 +245,7 @@ class Location:
         try:
             yield
         except (OSError, pa.ArrowInvalid) as error:
-            number = getattr(error, "errno", None)
+            number = errno.ENOENT if isinstance(error, FileNotFoundError) else getattr(error, "errno", None)
             kind = TdjepaError if number in _MACHINE_FAULTS else UserError
             cause = f"{os.strerror(number) if number else error}."
             if not number and not self.is_local:

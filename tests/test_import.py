@@ -156,6 +156,18 @@ def test_ogbench_transitions_are_those_of_its_own_loader(tmp_path, monkeypatch):
     assert not rows["terminated"].any()
 
 
+def test_visual_ogbench_files_keep_their_frames_and_domain(tmp_path, monkeypatch):
+    arrays = ogbench_arrays("cube-single", [4, 3, 5])
+    arrays["observations"] = np.random.default_rng(0).integers(0, 256, (12, 64, 64, 3), np.uint8)
+    np.savez_compressed(file := tmp_path / "visual-cube-single-play-v0.npz", **arrays)
+    monkeypatch.setattr(ogbench_files, "SHARD_BYTES", 40_000)
+    info = tdj.data.import_(file, tmp_path / "data")
+    assert (info["domain"], info["files"], info["drift"]["steps"]) == ("cube-single", 3, 9)
+    rows = rows_of(tmp_path / "data")
+    assert "observation" not in rows
+    assert np.array_equal(rows["pixels"], arrays["observations"])
+
+
 def test_the_maze_is_taken_from_the_name_or_asked_for(tdjepa, tmp_path):
     arrays = ogbench_arrays("antmaze-large", [3, 3])
     for name in ("antmaze-large-stitch-v0", "ant"):

@@ -1,22 +1,38 @@
 """ExoRL's format: one .npz file per episode, in a folder or a zip. There, action t leads into row t."""
 
 import io
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import PurePosixPath
 
 import numpy as np
 
 from tdjepa_ray.datasets.archives import PIECE_LIMIT, ArrayReader, array_names, check_vectors, open_archive
 from tdjepa_ray.datasets.manifest import Column
 from tdjepa_ray.datasets.rows import Rows, check_columns, check_finite, describe, join_episodes
-from tdjepa_ray.datasets.source import Source, fingerprint
+from tdjepa_ray.datasets.source import Source, files_in, fingerprint, is_hidden, natural_order
 from tdjepa_ray.datasets.writer import SHARD_BYTES, Job
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.storage import Location
 
 _VECTORS = ("observation", "action", "physics")
+
+
+def is_exorl(place: Location) -> bool:
+    """A zip, or episodes with a `discount`. In other .npz files, an action leaves its row."""
+    if place.name.lower().endswith(".zip") and not place.is_folder():
+        return True
+    file = next((file for name, file in files_in(place).items() if _is_episode(name)), None)
+    if file is None:
+        return False
+    with file.open() as stream, open_archive(stream, file) as archive:
+        names = set(array_names(archive))
+        like_it = {"observation", "action"} <= names <= {*_VECTORS, "reward"}
+        if like_it and not ArrayReader(archive, "action", file).read(1).any():
+            raise UserError(
+                f"{file} begins with a zero action, as ExoRL's episodes do, but has no discount. If each action leads "
+                "into its row, add a discount of ones. If it is taken in its row, say --column action=action."
+            )
+    return {"action", "discount"} <= names
 
 
 def exorl_source(place: Location) -> Source:
@@ -45,11 +61,8 @@ def exorl_source(place: Location) -> Source:
 def _episode_files(place: Location) -> dict[str, object]:
     """Each episode's name within `place` and a mark of its content, in the order of the numbers in the names."""
     found: dict[str, object]
-    if place.is_folder():
-        files = {file.path.removeprefix(f"{place}/"): file for file in place.children(recursive=True)}
-        found = {name: _checksums(file) for name, file in files.items() if _is_episode(name)}
-    elif _is_episode(place.name):
-        found = {place.name: _checksums(place)}
+    if place.is_folder() or _is_episode(place.name):
+        found = {name: _checksums(file) for name, file in files_in(place).items() if _is_episode(name)}
     else:
         with place.open() as stream, open_archive(stream, place) as archive:
             members = [member for member in archive.infolist() if _is_episode(member.filename)]
@@ -57,7 +70,7 @@ def _episode_files(place: Location) -> dict[str, object]:
             if member.file_size > PIECE_LIMIT:
                 raise UserError(f"In {place}, {member.filename} is over the limit of 2 GiB for an episode. Split it.")
         found = {member.filename: member.CRC for member in members}
-    return {name: found[name] for name in sorted(found, key=_natural_order)}
+    return {name: found[name] for name in sorted(found, key=natural_order)}
 
 
 def _checksums(file: Location) -> list[int]:
@@ -66,12 +79,7 @@ def _checksums(file: Location) -> list[int]:
 
 
 def _is_episode(name: str) -> bool:
-    # macOS adds ._ twins of every file to zips and copied folders, and Jupyter keeps copies in a hidden folder.
-    return name.lower().endswith(".npz") and not any(part.startswith(".") for part in PurePosixPath(name).parts)
-
-
-def _natural_order(name: str) -> list[str | int]:
-    return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"(\d+)", name))]
+    return name.lower().endswith(".npz") and not is_hidden(name)
 
 
 def _shard(place: Location, names: Sequence[str], start: int, columns: dict[str, Column], model: str) -> Iterator[Rows]:

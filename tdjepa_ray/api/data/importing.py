@@ -1,54 +1,130 @@
 """`tdjepa data import`."""
 
 import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from tdjepa_ray import domains
-from tdjepa_ray.api.data.writing import write_dataset
-from tdjepa_ray.datasets.exorl import exorl_source
+import numpy as np
+
+from tdjepa_ray import domains, progress
+from tdjepa_ray.api.data.inspecting import drift
+from tdjepa_ray.api.data.writing import summary, write_dataset
+from tdjepa_ray.datasets.dataset import Dataset
+from tdjepa_ray.datasets.exorl import exorl_source, is_exorl
 from tdjepa_ray.datasets.manifest import Origin
 from tdjepa_ray.datasets.ogbench import is_ogbench, ogbench_source
+from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.datasets.source import Source
-from tdjepa_ray.datasets.writer import Recipe
+from tdjepa_ray.datasets.writer import DatasetWriter, Job, Recipe
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.storage import Location, Where
 
 logger = logging.getLogger(__name__)
 
+Columns = Mapping[str, str | Sequence[str]]
+_Bounds = tuple[list[float], list[float]]
 
-def import_(path: Where, out: Where, *, domain: str | None = None, address: str | None = None) -> dict[str, Any]:
-    """Convert ExoRL episodes (a folder or a zip) or an OGBench .npz file, and return the dataset's `info`."""
+
+def import_(
+    path: Where | Mapping[str, Any] | Sequence[Any] | Any,
+    out: Where,
+    *,
+    domain: str | None = None,
+    columns: Columns | None = None,
+    on_arrival: bool = False,
+    unsquash: bool = False,
+    address: str | None = None,
+) -> dict[str, Any]:
+    """Convert files, arrays, a table or a list of episodes, and return the dataset's summary and `drift`.
+
+    `columns` names the columns of a role, as in `{"observation": ["temperature", "pressure"]}`. With `on_arrival`, a
+    row's reward and flags are for arriving in it, not for its action. `unsquash` maps [-1, 1] to the domain's actions.
+    """
     named = None if domain is None else domains.domain(domain)
-    place = Location.of(path)
-    if not place.exists():
-        raise UserError(f"{place} does not exist. Name ExoRL's zip or its buffer folder, or an OGBench .npz file.")
-    source = ogbench_source(place) if is_ogbench(place) else exorl_source(place)
+    if unsquash and named is None:
+        raise UserError("--unsquash maps actions to a domain's bounds. Name it with --domain.")
+    folder = Location.of(out)
+    place = Location.of(path) if isinstance(path, str | os.PathLike | Location) else None
+    source = source_of(path if place is None else place, folder, columns or {}, on_arrival)
     origin = Origin(
         kind=source.kind,
         self_collected=False,
         domain=_domain_of(source, place, named),
-        details={"episodes": source.episodes, "fingerprint": source.fingerprint},
+        details={"episodes": source.episodes, "fingerprint": source.fingerprint}
+        | ({"unsquashed": unsquash} if source.suite is None or unsquash else {}),
         original_names=source.original_names,
     )
-    bounds = None if origin.domain is None else domains.domain(origin.domain).action_bounds
-    return write_dataset(Recipe(origin, source.episodes, source.jobs, bounds), out, "Importing", address)
+    bounds, jobs = None if origin.domain is None else domains.domain(origin.domain).action_bounds, source.jobs
+    if unsquash and bounds:
+        jobs = [replace(job, produce=partial(_unsquashed, job, bounds)) for job in jobs]
+    elif source.kind == "rllib":
+        logger.warning(
+            "With normalize_actions, its default, RLlib records actions before it scales them for the environment. "
+            "They are kept as recorded. To get the environment's, say --domain ID --unsquash."
+        )
+    recipe = Recipe(origin, source.episodes, jobs, bounds)
+    info = _write_here(recipe, folder) if place is None else write_dataset(recipe, folder, "Importing", address)
+    return info | {"drift": drift(Dataset.open(folder))}
 
 
-def _domain_of(source: Source, place: Location, named: domains.Domain | None) -> str | None:
+def source_of(data: Any, out: Location, columns: Columns, on_arrival: bool = False) -> Source:
+    """What a `Location` or data in memory holds. This starts no Ray."""
+    if isinstance(data, Location):
+        if not data.exists():
+            raise UserError(f"{data} does not exist. Name the file or folder to import.")
+        if not (columns or on_arrival):
+            if is_ogbench(data):
+                return ogbench_source(data)
+            if is_exorl(data):
+                return exorl_source(data)
+        if f"{out}/".startswith(f"{data}/"):
+            raise UserError(f"--out {out} lies in {data}, and would be read as input. Name a folder outside it.")
+
+    from tdjepa_ray.datasets.logs.converting import log_source
+    from tdjepa_ray.datasets.logs.formats import file_log, memory_log
+
+    log = file_log(data, columns) if isinstance(data, Location) else memory_log(data)
+    return log_source(replace(log, on_arrival=log.on_arrival or on_arrival), columns)
+
+
+def _write_here(recipe: Recipe, out: Location) -> dict[str, Any]:
+    """Arrays are in this process already, and a task would need a copy of them."""
+    with DatasetWriter.open(out, recipe) as writer:
+        with progress.track("Importing", "episodes", recipe.episodes, writer.episodes_written) as report:
+            for job in writer.remaining_jobs():
+                for index, content in job.encoded(set(writer.summaries)):
+                    writer.add(index, content)
+                    report(writer.episodes_written, "")
+        return summary(writer.finish())
+
+
+def _unsquashed(job: Job, bounds: _Bounds) -> Iterator[Rows]:
+    """As RLlib's `unsquash_action` does it."""
+    low, high = np.array(bounds, np.float32)
+    for rows in job.produce():
+        yield rows | {"action": np.clip(low + (rows["action"] + 1) * (high - low) / 2, low, high)}
+
+
+def _domain_of(source: Source, place: Location | None, named: domains.Domain | None) -> str | None:
     """The named domain if the data fits it. Otherwise the one that fits, told from its twins by the file's name."""
 
-    def sizes(domain: domains.Domain) -> dict[str, int]:
-        return {"observation": domain.observation_size, "action": domain.action_size, "physics": domain.physics_size}
+    def misfits(domain: domains.Domain) -> dict[str, int]:
+        sizes = {"observation": domain.observation_size, "action": domain.action_size, "physics": domain.physics_size}
+        if "observation" not in source.sizes:  # the data has frames in its place
+            del sizes["observation"]
+        return {column: size for column, size in sizes.items() if size and source.sizes.get(column) != size}
 
     if named is not None:
-        for column, size in sizes(named).items():
-            if source.sizes.get(column) != size:
-                found = f"has {source.sizes[column]} entries" if column in source.sizes else "is missing"
-                raise UserError(f"In {place}, {column} {found}, but {named.name} has {size}. Check --domain.")
+        for column, size in misfits(named).items():
+            found = f"has {source.sizes[column]} entries" if column in source.sizes else "is missing"
+            raise UserError(f"In {place or 'the data'}, {column} {found}, but {named.name} has {size}. Check --domain.")
         return named.name
-    fitting = [
-        name for name, each in domains.DOMAINS.items() if (each.suite, sizes(each)) == (source.suite, source.sizes)
-    ]
+    if source.suite is None or place is None:  # equal sizes say nothing about the user's own system
+        return None
+    fitting = [name for name, each in domains.DOMAINS.items() if each.suite == source.suite and not misfits(each)]
     if not fitting:
         logger.warning("The data fits no built-in domain. It will train, but has no named tasks to be evaluated on.")
         return None

@@ -1,0 +1,70 @@
+"""Telling which format a log has."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+
+from tdjepa_ray.datasets.logs.arrays import array_part, hdf5_parts, in_memory, npz_parts
+from tdjepa_ray.datasets.logs.delimited import csv_parts
+from tdjepa_ray.datasets.logs.log import Log, Part, Parts
+from tdjepa_ray.datasets.logs.minari import minari_folder, minari_log
+from tdjepa_ray.datasets.logs.rllib import rllib_log
+from tdjepa_ray.datasets.logs.roles import Choices
+from tdjepa_ray.datasets.logs.tables import open_parquet, parquet_parts, table_part
+from tdjepa_ray.datasets.source import files_in
+from tdjepa_ray.errors import UserError
+from tdjepa_ray.storage import Location
+
+_KINDS = {".parquet": "parquet", ".pq": "parquet", ".csv": "csv", ".tsv": "csv", ".npz": "npz"}
+_KINDS |= {".hdf5": "hdf5", ".h5": "hdf5", ".hdf": "hdf5"}
+_FORMATS = "Name Parquet, CSV, TSV, .npz or HDF5 files, a Minari dataset, or ExoRL's zip."
+
+
+def file_log(place: Location, choices: Choices) -> Log:
+    if folder := minari_folder(place):
+        return minari_log(folder)
+    kinds = _KINDS if place.is_folder() else _KINDS | {".txt": "csv"}
+    by_kind: dict[str, list[Location]] = {}
+    for name, file in files_in(place).items():
+        if kind := kinds.get(PurePosixPath(name).suffix.lower()):
+            by_kind.setdefault(kind, []).append(file)
+    if not by_kind:
+        what = "holds no .npz episodes, tables or HDF5 files" if place.is_folder() else "is of no known format"
+        raise UserError(f"{place} {what}. {_FORMATS}")
+    (kind, files), *others = by_kind.items()
+    if others:
+        raise UserError(f"{place} holds both {files[0].name} and {others[0][1][0].name}. Keep one format in a folder.")
+    if kind == "parquet":
+        with open_parquet(files[0]) as parquet:
+            is_ours = any(key.startswith(b"tdjepa.") for key in parquet.schema_arrow.metadata or ())
+        parts = partial(parquet_parts, files, place)
+        return rllib_log(files, place) or Log(kind, str(place), parts, on_arrival=is_ours)
+    if kind == "csv":
+        return Log(kind, str(place), partial(csv_parts, files, choices))
+    return Log(kind, str(place), partial(npz_parts if kind == "npz" else hdf5_parts, files))
+
+
+def memory_log(data: Any) -> Log:
+    """A mapping of arrays, a table, or a list of either with one for each episode."""
+    episodic = isinstance(data, Sequence)
+    named = {f"episode {k}": each for k, each in enumerate(data)} if episodic else {"the data": data}
+
+    def parts() -> Parts:
+        for where, each in named.items():
+            yield _part(each, where)
+
+    return Log("arrays", "the data", parts, episodic)
+
+
+def _part(data: Any, where: str) -> Part:
+    if isinstance(data, Mapping):
+        return array_part(in_memory(data), where)
+    if not hasattr(data, "__arrow_c_stream__") or isinstance(data, pa.RecordBatchReader):
+        raise UserError(f"Cannot import {where}, a {type(data).__name__}. Give a mapping of arrays, or a table.")
+    try:
+        return table_part(pa.table(data), where)
+    except (pa.ArrowException, ValueError) as error:
+        raise UserError(f"Cannot import {where} as a table ({error}). Give a mapping of arrays.") from None

@@ -1,6 +1,7 @@
 """`data render`, and states that are made only to be rendered."""
 
 import json
+import os
 import shutil
 from contextlib import closing
 from functools import partial
@@ -93,6 +94,7 @@ def test_rendering_continues_and_loses_nothing_to_an_error(cluster, tdjepa, tmp_
     write_states(tmp_path / "states", cuts=(9, 15))  # the same values in other files
     finished = tdjepa(*command)
     assert "4/4 episodes" in finished.err and "pixels uint8[16, 16, 3]" in finished.out
+    assert "core_worker" not in finished.err
     assert kept.stat().st_mtime_ns == written
     assert_rendered(out, states)
     info, source = json.loads(tdjepa("data", "info", out, "--json").out), tdj.data.info(tmp_path / "states")
@@ -135,11 +137,28 @@ def test_states_are_made_rendered_and_removed_whatever_interrupts(cluster, tmp_p
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.slow
 def test_the_first_episodes_are_rendered_while_other_work_holds_all_cpus_but_one(cluster, tmp_path):
     states = write_states(tmp_path / "states")
     with placement.reserve([{"CPU": placement.cluster_cpus() - 1}]):
         assert tdj.data.render(tmp_path / "states", tmp_path / "frames", size=16, episodes=3)["episodes"] == 3
     assert_rendered(tmp_path / "frames", {name: values[:15] for name, values in states.items()})
+
+
+@pytest.mark.slow
+def test_rendering_goes_on_after_an_actor_dies(cluster, tmp_path, monkeypatch, caplog):
+    states, grave = write_states(tmp_path / "states"), tmp_path / "died"
+
+    def mortal(paint, start, stop):
+        if start and not grave.exists():
+            grave.touch()
+            os._exit(1)
+        return paint(start, stop)
+
+    monkeypatch.setattr(frames, "partial", partial(partial, mortal))
+    tdj.data.render(tmp_path / "states", tmp_path / "frames", size=16)
+    assert caplog.text.count("A drawing actor died") == 1
+    assert_rendered(tmp_path / "frames", states)
 
 
 def test_a_long_episode_is_drawn_in_pieces(tmp_path, monkeypatch):

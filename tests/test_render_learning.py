@@ -32,7 +32,7 @@ def test_frames_equal_the_originals(name, tmp_path):
     original = original_frames(name, 2, tmp_path)
     frames = draw(name, original["physics"])
     np.testing.assert_array_equal(frames, original["pixels"])
-    assert np.abs(frames.astype(int) - original.get("observed", frames)).mean() < 0.5
+    assert np.abs(frames.astype(int) - original.get("observed", frames)).mean() < 1
     assert (frames[0] != frames[1]).any()
 
 

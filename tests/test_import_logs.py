@@ -152,6 +152,17 @@ def test_a_small_log_worked_out_by_hand():
     assert (rows["reward"].tolist(), rows["terminated"].tolist()) == (table["reward"], table["terminal"])
 
 
+def test_doubtful_readings_are_warned_of(caplog):
+    source(log(episodes(), "steps"))
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    assert source({"obs": [1, 2, 3], "action": [4, 5, 6], "episode": [0, 0, 1]}).episodes == 1
+    assert "Left out: 1" in caplog.text
+    source(expected(episodes()))
+    assert "--on-arrival" in caplog.text
+    source({"obs": [1, 2], "action": [3, 4], "terminated": [0, 1]})
+    assert "No column marks resets" in caplog.text
+
+
 @given(
     st.lists(st.tuples(st.integers(1, 5), st.booleans()), min_size=1, max_size=5),
     st.sampled_from(["transitions", "steps", "closed"]),
@@ -333,6 +344,8 @@ def test_what_could_be_misread_is_refused(tmp_path, monkeypatch):
         "obs;action\n1,234;1\n2,345;2\n": ["line 2", "'1,234'"],
         "obs,action\n1,2\n1,5,2\n": ["line 3", "Expected 2 columns"],
         "obs,action\n[1 2],2\n[1 2,2\n": ["line 3", "[1, 2]"],
+        "obs,action\n(1),2\n(2),2\n": ["line 2", "'(1)'"],
+        "obs,action\n  \n1,2\n\n \n2,2\nx,2\n \n": ["line 7", "'x'"],
         "": ["no column"],
     }.items():
         (file := tmp_path / "log.csv").write_text(text)
@@ -385,6 +398,7 @@ def test_frames_are_the_same_in_every_form(tmp_path):
     np.savez(tmp_path / "a.npz", observations=frames, **rest)
     write_hdf5(tmp_path / "a.h5", {"pixels": frames} | rest)
     cells = [frames.tolist(), list(map(png, frames)), pa.FixedShapeTensorArray.from_numpy_ndarray(frames)]
+    cells.append([{"bytes": png(frame), "path": "a.png"} for frame in frames])
     for k, column in enumerate(cells):
         pq.write_table(pa.table({"image": column} | rest), tmp_path / f"{k}.parquet")
     files = sorted(tmp_path.iterdir())

@@ -106,14 +106,14 @@ def _reals(array: pa.Array) -> np.ndarray:
 
 
 def _is_whole(array: pa.Array) -> bool:
-    digits = _is_text(array) and pc.all(pc.match_substring_regex(array, r"^-?\d+$")).as_py()
+    digits = _is_text(array) and pc.all(pc.match_substring_regex(array, r"^\s*-?\d+\s*$")).as_py()
     return digits or pa.types.is_integer(array.type)
 
 
 def _wholes(array: pa.Array) -> np.ndarray:
     if array.null_count or not _is_whole(array):
         raise BadCell(0, "is not a whole number")
-    return array.cast(pa.int64()).to_numpy()
+    return (texts(array) if _is_text(array) else array).cast(pa.int64()).to_numpy()
 
 
 def _times(array: pa.Array) -> np.ndarray:
@@ -122,6 +122,8 @@ def _times(array: pa.Array) -> np.ndarray:
         return np.full(len(array), "NaT", "datetime64[ns]")
     if not (_is_text(array) or pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
         raise BadCell(0, "is not a time")
+    if _is_text(array):
+        array = pc.if_else(pc.equal(trimmed := texts(array), ""), None, trimmed)
     zoned = _is_text(array) and pc.any(pc.match_substring_regex(array, r":.*(Z|[+-][\d:]+)$")).as_py()
     return array.cast(pa.timestamp("ns", "UTC" if zoned else None)).to_numpy(zero_copy_only=False)
 
@@ -147,7 +149,7 @@ def _parsed(array: pa.Array) -> np.ndarray:
     array = pc.utf8_trim_whitespace(array)
     word = pc.index_in(pc.utf8_lower(array), pa.array(list(_WORDS), array.type))
     array = pc.if_else(word.is_valid(), pa.array(list(_WORDS.values()), array.type).take(word), array)
-    if pc.match_substring_regex(array.drop_null()[:1], r"^[\[(]").true_count:
+    if pc.match_substring_regex(array.drop_null()[:1], r"^\[|^\(.*,").true_count:  # accountants write -5 as (5)
         open_ended = pc.invert(pc.match_substring_regex(array, r"(?s)^[\[(].*[\])]$")).fill_null(False)
         refuse(open_ended.to_numpy(zero_copy_only=False), lambda k: f"is {_shown(array, k)}. Write it as [1, 2]")
         inside = pc.utf8_trim(array, "[](), \r\n")

@@ -11,7 +11,7 @@ from tdjepa_ray.datasets.logs.episodes import Aligner, kept_name
 from tdjepa_ray.datasets.logs.log import Log
 from tdjepa_ray.datasets.logs.ordering import Survey, joined, ordered, survey, taken
 from tdjepa_ray.datasets.logs.reading import KEYS, Reader, layout_of, row_bytes
-from tdjepa_ray.datasets.logs.roles import FLAGS, Choices, Roles
+from tdjepa_ray.datasets.logs.roles import Choices, Roles
 from tdjepa_ray.datasets.rows import SEGMENT, Rows, digest
 from tdjepa_ray.datasets.source import Source, fingerprint
 from tdjepa_ray.datasets.writer import SHARD_BYTES, Job
@@ -34,10 +34,11 @@ def log_source(log: Log, choices: Choices) -> Source:
         digests.append(digest(rows))
     if not digests:
         raise UserError(f"{log.where} has no transition: an episode needs two rows at least. Check its episode ids.")
+    episodes = int(rows["episode"][-1]) + 1
     if aligner.lone_rows:
         logger.warning("Episodes of one row hold no transition. Left out: %d.", aligner.lone_rows)
-    if not (log.episodic or has_next or any(role in roles for role in (*KEYS, *FLAGS))):
-        logger.warning("No column marks episodes, so each file is taken as one. If one does: --column episode=NAME.")
+    if not has_next:
+        _warn_of_doubts(log, roles, aligner, episodes)
     names = {role: ", ".join(columns) for role, columns in roles.items()}
     if "observation" not in rows:  # it held frames
         names = {role.replace("observation", "pixels"): columns for role, columns in names.items()}
@@ -47,10 +48,24 @@ def log_source(log: Log, choices: Choices) -> Source:
         fingerprint=fingerprint(digests),
         original_names=names | {kept_name(name): name for name in plan.layout.further if kept_name(name) != name},
         sizes={name: rows[name].shape[1] for name in ("observation", "action", "physics") if name in rows},
-        episodes=int(rows["episode"][-1]) + 1,
+        episodes=episodes,
         # A row's number depends on all the rows before it, so one task streams through the log.
         jobs=[Job(range(len(digests)), partial(_checked_shards, log, plan, SHARD_BYTES, digests))],
     )
+
+
+def _warn_of_doubts(log: Log, roles: Roles, aligner: Aligner, episodes: int) -> None:
+    """Without next states, nothing in the rows can confirm how they were read."""
+    if not (log.episodic or any(role in roles for role in (*KEYS, "truncated", "done"))):
+        logger.warning(
+            "No column marks resets, so an episode runs to a terminal state or to its file's end. "
+            "If one does, say --column episode=NAME or --column truncated=NAME."
+        )
+    if aligner.idle_outcomes and aligner.idle_rows == aligner.idle_ends == episodes and not log.on_arrival:
+        logger.warning(
+            "Only the last row of each episode has a zero action, and it has a reward or is terminal. "
+            "If rewards and flags are for arriving in their row, import again with --on-arrival."
+        )
 
 
 def _told(roles: Roles) -> str:

@@ -66,8 +66,16 @@ def _split(line: str) -> tuple[str, list[str]]:
 def _pieces(file: Location, form: _Form, names: Sequence[str]) -> Iterator[Piece]:
     keys, line = [str(k) for k in range(len(form.names))], form.header + 2
     reading = pa.csv.ReadOptions(use_threads=False, block_size=_BLOCK, skip_rows=form.header + 1, column_names=keys)
-    # Blank lines are kept at first, so that the others keep their numbers.
-    parsing = pa.csv.ParseOptions(delimiter=form.delimiter, newlines_in_values=True, ignore_empty_lines=False)
+    skipped: list[int] = []  # for each line of spaces, the number that the next row would get
+
+    def skip_spaces(row: pa.csv.InvalidRow) -> str:
+        skipped.append(row.number - len(skipped))
+        return "error" if row.text.strip(f" \t{form.delimiter}") else "skip"
+
+    # Empty lines are kept at first, so that the others keep their numbers.
+    parsing = pa.csv.ParseOptions(
+        delimiter=form.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip_spaces
+    )
     as_text = pa.csv.ConvertOptions(
         column_types=dict.fromkeys(keys, pa.string()), null_values=[""], strings_can_be_null=True
     )
@@ -76,6 +84,7 @@ def _pieces(file: Location, form: _Form, names: Sequence[str]) -> Iterator[Piece
             for batch in pa.csv.open_csv(stream, reading, parsing, as_text):
                 filled = reduce(pc.or_, (column.is_valid() for column in batch.columns))
                 numbers = line + np.flatnonzero(filled.to_numpy(zero_copy_only=False))
+                numbers += np.searchsorted(skipped, numbers, "right")
                 line += len(batch)
                 columns = dict(zip(form.names, batch.filter(filled).columns, strict=True))
                 if form.decimal_comma:

@@ -25,6 +25,9 @@ def kept_name(name: str) -> str:
 class Aligner:
     reader: Reader
     lone_rows: int = 0  # episodes of one row, which hold no transition
+    idle_rows: int = 0  # rows whose action is zero
+    idle_ends: int = 0  # those that end an episode
+    idle_outcomes: int = 0  # those of the ends that have a reward or are terminal
     _episode: int = -1
     _step: int = 0
     _first_step: int | None = None
@@ -46,6 +49,7 @@ class Aligner:
         marks = _Marks(rows, self.reader, self._first_step)
         index = np.arange(len(marks.last))[wanted]
         marks.check(index)
+        self._count_idle(marks, index)
         # An added row holds the next state, or after a terminal transition that has none, the last state again.
         adds = marks.last & ~marks.closing & (bool(marks.following) | marks.terminated) & (not marks.on_arrival)
         lone = (marks.first & marks.last & ~adds)[index]
@@ -71,6 +75,14 @@ class Aligner:
             values[empty] = rows[FURTHER + name][index[empty] - 1]
             out[kept_name(name)] = values == 1 if kind == "boolean" else values
         return in_format(self._numbered(first) | out)
+
+    def _count_idle(self, marks: "_Marks", index: np.ndarray) -> None:
+        idle = index[~marks.rows["action"][index].any(1)]
+        ends = idle[marks.last[idle]]
+        rewarded = np.nan_to_num(marks.rows["reward"][ends]).any(1) if "reward" in marks.rows else False
+        self.idle_rows += len(idle)
+        self.idle_ends += len(ends)
+        self.idle_outcomes += int((marks.terminated[ends] | rewarded).sum())
 
     def _numbered(self, first: np.ndarray) -> Rows:
         position = np.arange(len(first))

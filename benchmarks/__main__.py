@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import suite
+from benchmarks import collection, importing, rendering, suite, window
 from tdjepa_ray.methods import BUILT_IN
 
 BENCHMARKS = {
@@ -17,19 +17,24 @@ BENCHMARKS = {
     "startup": suite.startup,
     "quickstart": suite.quickstart,
     "precision": suite.precision,
-    "methods": suite.methods,
+    "pixel-update": suite.pixel_update,
+    "collection": collection.collection,
+    "importing": importing.importing,
+    "rendering": rendering.rendering,
 }
+LONG = {"methods": suite.methods, "explorers": collection.explorers, "window": window.window}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all but methods")
+parser.add_argument("names", nargs="*", help=f"by default {', '.join(BENCHMARKS)}; also {', '.join(LONG)}")
 parser.add_argument("--peer", type=shlex.split, default=[], help="a command that times the authors' code")
 parser.add_argument("--methods", nargs="+", default=list(BUILT_IN), help="those in the table of methods")
 arguments = parser.parse_args()
+names, BENCHMARKS = arguments.names or list(BENCHMARKS), BENCHMARKS | LONG
 device = "cuda" if torch.cuda.is_available() else "cpu"
 if unknown := set(arguments.names) - set(BENCHMARKS):
     parser.error(f"unknown benchmark {unknown.pop()}; choose from {', '.join(BENCHMARKS)}")
 
-for name in arguments.names or list(BENCHMARKS)[:-1]:
+for name in names:
     print(f"\n## {name}: {BENCHMARKS[name].__doc__}\n", flush=True)
     with tempfile.TemporaryDirectory(prefix="tdjepa-bench-") as scratch:
         bench = suite.Bench(Path(scratch), arguments.peer, device, arguments.methods)

@@ -52,6 +52,19 @@ def test_rnds_reward_is_the_first_states_error_over_the_deviation_of_all_errors(
     assert losses.metrics["loss"] == pytest.approx((errors[1].mean() + heads).item(), rel=1e-4)
 
 
+def test_rnd_collects_at_random_and_then_by_its_agent(cluster, puck, tmp_path):
+    info = tdj.data.collect("Puck-v0", 45, tmp_path / "data", explorer="rnd")
+    assert info["source"]["details"] == {"explorer": "rnd", "episodes": 45, "seed": 0, "preset": "small"}
+    assert uniform_episodes(tmp_path / "data") == list(range(40))
+
+
+def uniform_episodes(folder):
+    actions = from_table(pq.read_table(folder))["action"].reshape(-1, 101, 2)[:, :100]
+    jumps = np.abs(np.diff(actions, axis=1)).mean((1, 2))  # 3.3 for uniform actions, and 1.1 for the actor's noise
+    return np.flatnonzero(jumps > 2.5).tolist()
+
+
+@pytest.mark.slow
 def test_an_interrupted_rnd_collection_equals_one_that_never_stopped(cluster, puck, tdjepa, tmp_path, monkeypatch):
     whole, short = rnd.Exploration.__init__, {"steps_per_round": 200, "rounds_per_agent": 4, "most_rounds_per_shard": 2}
     monkeypatch.setattr(rnd.Exploration, "__init__", partialmethod(whole, **short))
@@ -70,9 +83,7 @@ def test_an_interrupted_rnd_collection_equals_one_that_never_stopped(cluster, pu
     whole, stopped = (tdj.data.info(tmp_path / name) for name in ("whole", "stopped"))
     assert (whole["content_hash"], whole["episodes"]) == (stopped["content_hash"], 15)
     assert not list((tmp_path / "stopped").glob("_continue*"))
-    actions = from_table(pq.read_table(tmp_path / "whole"))["action"].reshape(15, 101, 2)[:, :100]
-    uniform = np.abs(np.diff(actions, axis=1)).mean((1, 2)) > 2.5  # 3.3 for uniform actions, and 1.1 for the noise
-    assert np.flatnonzero(uniform).tolist() == [0, 1, 2, 3, 8, 9, 10, 11]
+    assert uniform_episodes(tmp_path / "whole") == [0, 1, 2, 3, 8, 9, 10, 11]
 
 
 def test_scripted_play_moves_the_cube_and_depends_on_the_seed_alone(monkeypatch):
@@ -124,11 +135,13 @@ def test_the_walker_is_trained_once_and_continues_after_an_interruption(tmp_path
     assert walking.walking_weights(80) == whole
 
 
-def glide(env, directions, steps):
-    """The cells that an ant passes if it does exactly as it is told."""
+def glide(env, directions, steps, random):
+    """The cells that an ant passes if it does as it is told. It strays only near a cell's centre, as a real one does."""
     cells = []
     for _ in range(steps):
         env.set_xy(env.get_xy() + 0.3 * next(directions))
+        if np.abs(env.get_xy() - env.ij_to_xy(env.xy_to_ij(env.get_xy()))).max() < 0.3:
+            env.set_xy(env.get_xy() + random.uniform(-1.2, 1.2, 2))
         cells.append(env.xy_to_ij(env.get_xy()))
     return cells
 
@@ -138,11 +151,11 @@ def test_the_steering_tours_the_maze_or_stops_four_moves_away(seed):
     env, random = start_episode(tdj.domain("antmaze-medium"), 0, None)[0], np.random.default_rng(seed)
     start = random.choice(np.argwhere(env.maze_map == 0))
     env.set_xy(env.ij_to_xy(start))
-    last = glide(env, mazes._stitching(env, start, random), 100)[-1]
+    last = glide(env, mazes._stitching(env, start, random), 100, random)[-1]
     assert env.get_oracle_subgoal(env.ij_to_xy(last), env.ij_to_xy(start))[1][last] == 4
     goals, directions, cells = set(), mazes._touring(env, random), []
     for _ in range(30):
-        cells += glide(env, directions, 50)
+        cells += glide(env, directions, 50, random)
         goals.add(tuple(env.cur_goal_xy))
     assert len(goals) >= 4
     assert not any(env.maze_map[cell] for cell in cells)

@@ -31,9 +31,9 @@ def puck_data(cluster, puck, tmp_path_factory):
 def logs(puck_data, tmp_path_factory):
     """The same episodes, as a user's logs of no known domain."""
     rows = from_table(pq.read_table(puck_data))
-    return tdj.data.import_(rows | {"height": rows["observation"][:, 1]}, tmp_path_factory.mktemp("logs") / "data")[
-        "path"
-    ]
+    return tdj.data.import_(
+        rows | {"height": rows["observation"][:, 1]}, tmp_path_factory.mktemp("logs") / "data", on_arrival=True
+    )["path"]
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "Hopper-v5"])

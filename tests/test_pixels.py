@@ -93,7 +93,9 @@ def test_a_policy_stacks_frames_as_in_training_and_earns_the_logged_score(tdjepa
 def test_frames_alone_train_and_frames_unlike_the_simulators_are_an_error(tdjepa, puck_run, tmp_path):
     rows = from_table(pq.read_table(puck_run.parent / "data"))
     del rows["observation"]
-    tdj.data.import_(rows | {"pixels": rows["pixels"][..., ::-1]}, tmp_path / "data")  # BGR, as OpenCV has it
+    tdj.data.import_(
+        rows | {"pixels": rows["pixels"][..., ::-1]}, tmp_path / "data", on_arrival=True
+    )  # BGR, as OpenCV has it
     assert (
         tdjepa(
             "train", "--data", tmp_path / "data", "--out", tmp_path / "run", "--steps", 3, *as_options(tiny())

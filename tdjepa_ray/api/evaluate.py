@@ -47,7 +47,7 @@ def evaluate(
     groups = evaluator.groups
     connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     if len(groups) > 1 or connected or address or os.environ.get("RAY_ADDRESS"):
-        line, film = _on_ray(evaluator, step, weights, len(groups), video, address)
+        line, film = _on_ray(evaluator, step, weights, video, address)
     else:  # starting a cluster for one batch would take longer than the batch
         with one_thread():
             line = summarise(step, evaluator.score(step, weights, groups[0]))
@@ -61,14 +61,17 @@ def evaluate(
 
 
 def _on_ray(
-    evaluator: Evaluator, step: int, weights: bytes, actors: int, video: bool, address: str | None
+    evaluator: Evaluator, step: int, weights: bytes, video: bool, address: str | None
 ) -> tuple[Line, bytes | None]:
     from tdjepa_ray.runtime.cluster import connect
     from tdjepa_ray.runtime.evaluators import EvaluatorPool
-    from tdjepa_ray.runtime.placement import evaluator_bundles, reserve
+    from tdjepa_ray.runtime.placement import drawing, evaluator_bundles, free_gpus, reserve
 
-    with connect(address), reserve(evaluator_bundles(actors)) as places, closing(EvaluatorPool(places)) as pool:
-        pool.serve(evaluator)
-        pool.submit(step, lambda: weights)
-        [line] = pool.finished(wait=True)
-        return line, pool.film(step, lambda: weights, None) if video else None
+    with connect(address):
+        bundles = evaluator_bundles(len(evaluator.groups))
+        bundles = drawing(bundles) if evaluator.config.pixels and free_gpus() >= 1 else bundles
+        with reserve(bundles) as places, closing(EvaluatorPool(places)) as pool:
+            pool.serve(evaluator)
+            pool.submit(step, lambda: weights)
+            [line] = pool.finished(wait=True)
+            return line, pool.film(step, lambda: weights, None) if video else None

@@ -92,9 +92,9 @@ def quickstart(
 
 
 def _run_folder(out: Where) -> Location:
-    if "://" in str(out):
-        raise UserError("A run's folder cannot be a URI. Give a path on a local or mounted disk.")
-    return Location.of(out)
+    if not (folder := Location.of(out)).is_local:
+        raise UserError(f"A run cannot be written to {folder}. Give a path on a local or mounted disk.")
+    return folder
 
 
 def _check_rendering(config: RunConfig, tasks: Tasks) -> None:

@@ -121,11 +121,11 @@ def to_parquet(rows: Rows, metadata: Mapping[str, str] | None = None) -> bytes:
 
 
 def read_parquet(file: Location) -> Rows:
-    with file.open() as stream:
-        try:
-            return from_table(pq.ParquetFile(stream, page_checksum_verification=True).read(use_threads=False))
-        except (pa.ArrowException, OSError, ValueError) as error:
-            raise UserError(f"{file} is corrupt ({str(error).splitlines()[0]}). Restore it from a copy.") from None
+    content = pa.BufferReader(file.read())  # read apart, so that a store's outage is not taken for corruption
+    try:
+        return from_table(pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False))
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise UserError(f"{file} is corrupt ({str(error).splitlines()[0]}). Restore it from a copy.") from None
 
 
 def _to_arrow(values: np.ndarray) -> pa.Array:

@@ -14,7 +14,7 @@ from tdjepa_ray.evaluation.rollouts import summarise
 from tdjepa_ray.networks.process import dedicate_process
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, get
-from tdjepa_ray.runtime.placement import Options
+from tdjepa_ray.runtime.placement import Options, keep_to_own_gpu
 
 logger = logging.getLogger(__name__)
 ReadWeights = Callable[[], bytes]  # called only when an actor is free, so that a backlog waits on disk
@@ -24,6 +24,7 @@ ReadWeights = Callable[[], bytes]  # called only when an actor is free, so that 
 class EvaluatorActor:
     def __init__(self) -> None:
         dedicate_process(threads=1)
+        keep_to_own_gpu()
 
     def run(self, evaluator: Evaluator, method: str, step: int, weights: bytes, argument: Any) -> Any:
         return getattr(evaluator, method)(step, weights, argument)

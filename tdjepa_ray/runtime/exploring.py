@@ -16,7 +16,7 @@ from tdjepa_ray.datasets.writer import DatasetWriter, encode
 from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.networks.process import dedicate_process
 from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, get
-from tdjepa_ray.runtime.placement import Request, evaluator_bundles, learner_bundle, reserve
+from tdjepa_ray.runtime.placement import Request, evaluator_bundles, keep_to_own_gpu, learner_bundle, reserve
 
 _COLLECTORS = 2  # fixed, so that the data does not depend on the cluster. The learner is the slower side.
 
@@ -46,6 +46,7 @@ class ExplorerActor:
 class CollectorActor:
     def __init__(self) -> None:
         dedicate_process(threads=1)
+        keep_to_own_gpu()
 
     def collect(self, plan: Exploration, weights: bytes | None, episodes: range) -> list[Episode]:
         return plan.collect(weights, episodes)

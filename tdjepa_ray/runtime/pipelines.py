@@ -1,7 +1,6 @@
 """Running work through Ray Data, and the pipeline that writes a dataset's shards."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ import ray.data
 from tdjepa_ray import progress
 from tdjepa_ray.datasets.writer import DatasetWriter, Job
 from tdjepa_ray.runtime.cluster import own_errors
-from tdjepa_ray.runtime.placement import cluster_cpus, reserve
+from tdjepa_ray.runtime.placement import cluster_cpus, keep_to_own_gpu, reserve
 
 Blocks = Iterator[tuple[ray.ObjectRef, int]]  # each table, and its number of rows
 
@@ -86,12 +85,6 @@ def blocks(
         tables.set_name(name)
         for bundle in tables.iter_internal_ref_bundles():
             yield from zip(bundle.block_refs, (each.num_rows or 0 for each in bundle.metadata), strict=True)
-
-
-def keep_to_own_gpu() -> None:
-    """For an actor that draws. Ray leaves all GPUs visible to one that reserved none, and each would take the first."""
-    if not ray.get_gpu_ids():
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @contextmanager

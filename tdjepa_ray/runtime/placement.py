@@ -1,6 +1,7 @@
 """Deciding what each actor reserves, and refusing what the cluster cannot give rather than waiting for it."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ Options = dict[str, Any]  # for an actor's `.options`
 PATIENCE_SECONDS = 20.0
 _MOST_DEFAULT_THREADS = 4
 _EVALUATOR_CPUS = 0.5
+DRAWN_BESIDE, _DRAWING_GPUS = 0.75, 1 / 32
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Request:
 
 def cluster_cpus() -> int:
     return max(1, int(ray.cluster_resources().get("CPU", 0)))
+
+
+def free_gpus() -> float:
+    return ray.available_resources().get("GPU", 0)
 
 
 def learner_bundle(request: Request) -> Bundle:
@@ -61,6 +67,17 @@ def evaluator_bundles(wanted: int, taken: float = 0) -> list[Bundle]:
     if spare < _EVALUATOR_CPUS:
         return [{"CPU": 0}] * min(wanted, 1)
     return [{"CPU": _EVALUATOR_CPUS}] * min(wanted, math.ceil(spare))
+
+
+def drawing(bundles: list[Bundle]) -> list[Bundle]:
+    """The same evaluators, each with a sliver of a GPU to draw on. They fit beside a learner's `DRAWN_BESIDE`."""
+    return [bundle | {"GPU": _DRAWING_GPUS} for bundle in bundles[: round((1 - DRAWN_BESIDE) / _DRAWING_GPUS)]]
+
+
+def keep_to_own_gpu() -> None:
+    """For an actor that draws. Ray leaves all GPUs visible to one that reserved none, and each would take the first."""
+    if not ray.get_gpu_ids():
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from tdjepa_ray.domains.rendering import draws_on_gpu
 from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, get
 from tdjepa_ray.runtime.pipelines import Actors, write_shards
-from tdjepa_ray.runtime.placement import cluster_cpus, reserve
+from tdjepa_ray.runtime.placement import cluster_cpus, free_gpus, reserve
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def render_shards(writer: DatasetWriter) -> None:
 
 def drawing_actors() -> Actors:
     """Shares of the free GPUs if EGL can use them. Otherwise one actor for each CPU, in software."""
-    shares = min(int(ray.available_resources().get("GPU", 0) * _ACTORS_PER_GPU), cluster_cpus())
+    shares = min(int(free_gpus() * _ACTORS_PER_GPU), cluster_cpus())
     if shares:
         with reserve([{"CPU": 0, "GPU": 1 / _ACTORS_PER_GPU}]) as [options]:
             if get(ray.remote(draws_on_gpu).options(**options).remote()):

@@ -21,7 +21,15 @@ from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, get
 from tdjepa_ray.runtime.evaluators import EvaluatorPool
 from tdjepa_ray.runtime.learner_actor import LearnerActor
 from tdjepa_ray.runtime.loading import Loader
-from tdjepa_ray.runtime.placement import Options, Request, evaluator_bundles, learner_bundle, reserve
+from tdjepa_ray.runtime.placement import (
+    DRAWN_BESIDE,
+    Options,
+    Request,
+    drawing,
+    evaluator_bundles,
+    learner_bundle,
+    reserve,
+)
 from tdjepa_ray.runtime.signals import deferred_stop
 from tdjepa_ray.training.learner import Diverged, Report
 
@@ -35,8 +43,11 @@ def train(run: Run, dataset: Dataset, tasks: Tasks, request: Request) -> None:
     learner, evaluators = learner_bundle(request), 0
     if tasks.domain and tasks.names and run.config.settings["eval_every"]:
         evaluators = max(2, len(task_groups(tasks, tasks.names, run.config.pixels)))
+    others = evaluator_bundles(evaluators, taken=learner["CPU"])
+    if others and run.config.pixels and learner["GPU"]:
+        learner, others = learner | {"GPU": DRAWN_BESIDE}, drawing(others)
     with (
-        reserve([learner, *evaluator_bundles(evaluators, taken=learner["CPU"])]) as (learner_place, *evaluator_places),
+        reserve([learner, *others]) as (learner_place, *evaluator_places),
         closing(EvaluatorPool(evaluator_places)) as pool,
     ):
         _Driver(run, dataset, tasks, learner_place, pool).drive()

@@ -136,7 +136,7 @@ def test_the_walker_is_trained_once_and_continues_after_an_interruption(tmp_path
 
 
 def glide(env, directions, steps, random):
-    """The cells that an ant passes if it does as it is told. It strays only near a cell's centre, as a real one does."""
+    """The cells that an ant passes if it does as it is told. Like a real one, it strays around a centre."""
     cells = []
     for _ in range(steps):
         env.set_xy(env.get_xy() + 0.3 * next(directions))

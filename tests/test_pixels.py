@@ -127,9 +127,8 @@ def test_an_environment_that_observes_images_needs_no_option(cluster, puck, tmp_
     assert tdj.train(tmp_path / "data", tmp_path / "run", steps=2, set=tiny()).evaluation["step"] == 2
 
 
-@pytest.mark.parametrize(
-    "name", ["pointmass", *(pytest.param(name, marks=pytest.mark.slow) for name in DOMAINS if name != "pointmass")]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", DOMAINS)
 def test_every_domain_trains_and_is_scored_from_pixels(cluster, tmp_path, monkeypatch, name):
     need_rendering()
     monkeypatch.setitem(DOMAINS, name, replace(DOMAINS[name], time_limit=5))

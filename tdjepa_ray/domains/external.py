@@ -88,7 +88,7 @@ class GymnasiumSimulator(Simulator):
 
     def __init__(self, domain: GymnasiumDomain, seeds: Sequence[int], scored: bool) -> None:
         self._domain, self._scored = domain, scored
-        options: dict[str, Any] = {"render_mode": "rgb_array"} if domain.renders else {}
+        options: dict[str, Any] = {"render_mode": "rgb_array"} if domain.renders and domain.observation_size else {}
         with _blaming(domain.name, "start"):
             self._envs = [gymnasium.make(domain.spec, disable_env_checker=True, **options) for _ in seeds]
             self._seen = [env.reset(seed=seed)[0] for env, seed in zip(self._envs, seeds, strict=True)]

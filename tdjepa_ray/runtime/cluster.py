@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -48,6 +49,10 @@ def own_errors() -> Iterator[None]:
     except RayTaskError as error:
         if isinstance(error.cause, TdjepaError):
             raise error.cause from None
+        if missing := re.search(r"No module named '([\w.]+)'", str(error)):
+            raise UserError(
+                f"Ray's workers cannot import {missing[1]}. Install it on every node, or ship it with the job."
+            ) from None
         raise
 
 

@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -57,7 +58,8 @@ def private_cluster(dashboard: bool) -> Iterator[None]:
 
 
 def _start(home: Path, dashboard: bool) -> str | None:
-    for_workers = {"HOME": str(Path.home())}
+    # Workers must find the modules of the user's environments and rewards wherever this process does.
+    for_workers = {"HOME": str(Path.home()), "PYTHONPATH": os.pathsep.join(sys.path)}
     for_ray = {
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),  # `pip install --user` packages would vanish with HOME

@@ -22,7 +22,12 @@ BENCHMARKS = {
     "importing": importing.importing,
     "rendering": rendering.rendering,
 }
-LONG = {"methods": suite.methods, "explorers": collection.explorers, "window": window.window}
+LONG = {
+    "methods": suite.methods,
+    "explorers": collection.explorers,
+    "window": window.window,
+    "window-memory": window.window_memory,
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", help=f"by default {', '.join(BENCHMARKS)}; also {', '.join(LONG)}")

@@ -23,7 +23,7 @@ STOCK_TASKS = {
     "quadruped": ("quadruped", "walk"),
 }
 SHARD, STOCK_EPISODES = 50, 10
-RND_EPISODES = 750
+RND_EPISODES = 600
 
 
 def collection(bench: Bench) -> Table:

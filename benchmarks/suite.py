@@ -35,6 +35,12 @@ class Bench:
         return on_one_core([*BARE, *words])[key], on_one_core([*self.peer, *words])[key] if self.peer else None
 
 
+def training_rate(run: Path) -> float:
+    """Updates a second, from the first line of the run's metrics to the last."""
+    first, *_, last = Run.open(run).metrics.read()
+    return (last["step"] - first["step"]) / (last["time"] - first["time"])
+
+
 def update(bench: Bench) -> Table:
     """updates a second at the `paper` preset, with one CPU core"""
     cases = [("td_jepa", "dmc-state"), *product(("td_jepa_sym", "fb"), ("dmc-state", "ogbench-state"))]
@@ -72,8 +78,7 @@ def ray_overhead(bench: Bench) -> Table:
         settings = "--steps", 11 * window, "--set", f"log_every={window}", "--eval-every", 0, "--cpus", 1
         tdjepa("train", "--data", data, "--out", bench.scratch / preset, "--preset", preset, *settings)
         after = on_one_core([*bare, "--updates", window])["updates_per_second"]
-        first, *_, last = Run.open(bench.scratch / preset).metrics.read()
-        rate, alone = (last["step"] - first["step"]) / (last["time"] - first["time"]), (before + after) / 2
+        rate, alone = training_rate(bench.scratch / preset), (before + after) / 2
         yield {"preset": preset, "through Ray": f"{rate:.3g}", "bare": f"{alone:.3g}", "share": f"{rate / alone:.1%}"}
 
 

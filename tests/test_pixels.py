@@ -1,7 +1,11 @@
 """Learning and acting from frames."""
 
 import json
+import runpy
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import gymnasium
 import imageio.v3 as iio
@@ -149,9 +153,17 @@ def test_a_built_in_domains_frames_are_compared_by_drawing_stored_states_again()
 
 
 @pytest.mark.slow
-def test_an_agent_really_learns_from_pixels(cluster, puck, tmp_path):
-    tdj.data.collect("Puck-v0", 300, tmp_path / "data", pixels=True, size=32)
-    rewards = [f"{puck}:{name}" for name in ("left", "top", "corner")]
-    settings = {"decay_steps": 2000, "discount": 0.9, "clip": False}
-    result = tdj.train(tmp_path / "data", tmp_path / "run", pixels=True, rewards=rewards, steps=2000, set=settings)
-    assert all(result.evaluation["tasks"][task] > 3 * own for task, own in result.data_scores.items())
+def test_an_agent_really_learns_from_pixels(puck, tmp_path):
+    """The manual's commands in its own folder, with half of the updates."""
+
+    def tdjepa(*words):
+        subprocess.run([Path(sys.executable).with_name("tdjepa"), *map(str, words)], cwd=puck.parent, check=True)
+
+    data, run = tmp_path / "data", tmp_path / "run"
+    tdjepa("data", "collect", "puck:Puck-v0", "--episodes", 300, "--pixels", "--size", 32, "--out", data)
+    rewards = [word for name in ("left", "top", "corner") for word in ("--reward", f"puck.py:{name}")]
+    settings = as_options({"steps": 1000, "decay_steps": 1000, "discount": 0.9, "clip": False})
+    tdjepa("train", "--data", data, "--out", run, "--pixels", "--env", "puck:Puck-v0", *rewards, *settings)
+    rows, functions = from_table(pq.read_table(data)), runpy.run_path(puck)
+    for task, score in lines(run / "evaluations.jsonl")[-1]["tasks"].items():
+        assert score > 3 * 100 * functions[task](rows).mean(), task

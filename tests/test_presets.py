@@ -136,6 +136,8 @@ def test_weights_start_orthogonal_with_the_gain_of_their_kind():
     ("key", "text", "value"),
     [
         ("steps", "3e6", 3_000_000),
+        *(("memory", text, 8 * 10**9) for text in ("8GB", "8 gb", "8G", "8e9")),
+        ("memory", "0.5GiB", 2**29),
         ("steps", "10_000", 10_000),
         ("learning_rate", "3E-4", 3e-4),
         ("discount", " .9", 0.9),

@@ -12,6 +12,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import requests
@@ -19,6 +20,7 @@ from pyarrow import fs
 from support import exorl_episode, need, tiny, wait_until, write_exorl
 
 import tdjepa_ray as tdj
+from tdjepa_ray.datasets.archives import open_archive
 from tdjepa_ray.storage import Location, leases
 
 KEY, SECRET = "tdjepa-tests", "a/secret+of+the+tests"
@@ -96,6 +98,14 @@ def test_only_a_local_file_is_appended_to(s3, tmp_path):
     assert local.read() == b"ab"
     with pytest.raises(tdj.UserError, match="Cannot append"):
         remote.append(b"a")
+
+
+def test_a_store_that_fails_in_mid_read_is_not_taken_for_a_corrupt_archive(s3, tmp_path):
+    np.savez(tmp_path / "a.npz", observation=np.zeros(9))
+    (file := Location.of(s3("bucket/vanishing.npz"))).write((tmp_path / "a.npz").read_bytes())
+    with pytest.raises(tdj.TdjepaError, match="Cannot read"), file.open() as stream, open_archive(stream, file) as zip_:
+        file.remove()
+        zip_.read("observation.npy")
 
 
 def test_a_claim_that_wrote_nothing_leaves_nothing(s3):

@@ -22,6 +22,7 @@ from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.storage import Location
 
 AS_THE_FIXTURE = ["--steps", 60, "--eval-every", 30, "--checkpoint-every", 20, *as_options(tiny())]
+AS_EVAL_ADDS = {"score_name": "return", "self_collected": True}
 
 
 @pytest.fixture
@@ -52,9 +53,9 @@ def test_a_run_holds_its_logs_events_and_picture(cheetah_run):
 
 def test_eval_repeats_the_logged_score_with_and_without_ray(tdjepa, cheetah_run, monkeypatch):
     logged = lines(cheetah_run / "evaluations.jsonl")
-    assert json.loads(tdjepa("eval", cheetah_run, "--json").out) == logged[-1] | {"score_name": "return"}
+    assert json.loads(tdjepa("eval", cheetah_run, "--json").out) == logged[-1] | AS_EVAL_ADDS
     monkeypatch.setattr(ray, "is_initialized", lambda: False)
-    assert tdj.eval(cheetah_run, checkpoint=0) == logged[0] | {"score_name": "return"}
+    assert tdj.eval(cheetah_run, checkpoint=0) == logged[0] | AS_EVAL_ADDS
 
 
 def test_eval_covers_every_task_whichever_were_watched_in_training(train, run):
@@ -277,6 +278,13 @@ def test_a_learner_may_take_every_cpu_and_a_full_cluster_is_not_waited_for(train
         train().assert_refused("did not free")
     assert train(*AS_THE_FIXTURE, "--steps", 2, "--cpus", cpus).status == 0
     assert len(lines(tmp_path / "run" / "evaluations.jsonl")) == 2
+
+
+def test_evaluators_that_draw_fit_on_their_learners_gpu():
+    for count in (1, 5, 40):
+        shares = [bundle["GPU"] for bundle in placement.drawing([{"CPU": 0.5}] * count)]
+        assert len(shares) == min(count, 8)
+        assert 0.5 < placement.DRAWN_BESIDE < placement.DRAWN_BESIDE + sum(shares) <= 1
 
 
 def test_doctor_checks_everything(cluster, tdjepa, monkeypatch):

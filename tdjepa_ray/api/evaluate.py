@@ -29,7 +29,7 @@ def evaluate(
 ) -> Line:
     """Score a checkpoint zero-shot. By default: the latest, on every task, with the run's episodes and seed.
 
-    Returns `step`, `mean`, `tasks`, `episodes` and `score_name`, and with `video` that file's path.
+    Returns `step`, `mean`, `tasks`, `episodes`, `score_name` and `self_collected`, and with `video` that file's path.
     """
     opened = Run.open(run)
     config, settings = opened.config, opened.config.typed_settings()
@@ -52,7 +52,7 @@ def evaluate(
         with one_thread():
             line = summarise(step, evaluator.score(step, weights, groups[0]))
             film = evaluator.film(step, weights, None) if video else None
-    line["score_name"] = asked.score_name
+    line |= {"score_name": asked.score_name, "self_collected": config.data.source.self_collected}
     if film:
         file = opened.video_file(step, seed, asked.names if asked.chosen else None)
         file.write(film)

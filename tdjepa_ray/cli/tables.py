@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from tdjepa_ray.api.doctor import Finding
     from tdjepa_ray.api.train import TrainResult
 
+_SELF_COLLECTED = "self-collected, so scores do not compare with the paper's"
+
 
 def show_json(value: Any) -> None:
     print(json.dumps(value))
@@ -22,12 +24,13 @@ def show_training(result: "TrainResult") -> None:
         names = {"held_out_td": "Held-out TD error", "td": "Training TD error", "measure": "Training TD error"}
         names["feature_rank"] = "Feature rank"
         show_facts({label: f"{result.metrics[key]:.4g}" for key, label in names.items() if key in result.metrics})
-    show_facts({"Run": f"{result.run} (step {result.step:,})", "Curve": result.curve, "Clip": result.clip})
+    facts = {"Data": _SELF_COLLECTED * result.self_collected, "Run": f"{result.run} (step {result.step:,})"}
+    show_facts(facts | {"Curve": result.curve, "Clip": result.clip})
 
 
 def show_evaluation(line: Mapping[str, Any]) -> None:
     _show_scores(line, line["score_name"], {})
-    show_facts({"Video": line.get("video")})
+    show_facts({"Data": _SELF_COLLECTED * line["self_collected"], "Video": line.get("video")})
 
 
 def show_dataset(info: Mapping[str, Any], more: Mapping[str, str | None] | None = None) -> None:

@@ -92,7 +92,8 @@ class Location:
 
     def open(self) -> pa.NativeFile:
         with self._explaining("read"):
-            return self.filesystem.open_input_file(self.path)
+            stream = self.filesystem.open_input_file(self.path)
+        return stream if self.is_local else pa.PythonFile(_RemoteFile(stream, self), "r")
 
     def read(self) -> bytes:
         with self.open() as file, self._explaining("read"):
@@ -251,6 +252,22 @@ class Location:
             if not number and not self.is_local:
                 kind, cause = remedy(error)
             raise kind(f"Cannot {verb} {self}: {cause}") from None
+
+
+class _RemoteFile:
+    """Explains a failed read where it happens. A parser would take a store's outage for a corrupt file."""
+
+    def __init__(self, stream: pa.NativeFile, file: Location) -> None:
+        self._stream, self._file = stream, file
+        self.seek, self.tell, self.close = stream.seek, stream.tell, stream.close
+
+    @property
+    def closed(self) -> bool:
+        return self._stream.closed
+
+    def read(self, size: int | None = None) -> bytes:
+        with self._file._explaining("read"):
+            return self._stream.read(size)
 
 
 Where = str | os.PathLike[str] | Location

@@ -19,6 +19,7 @@ _MAZE_EXPLORERS = ("navigate", "stitch", "explore")
 _EXPLORERS = ("noise", "rnd", "scripted", *_MAZE_EXPLORERS)
 _EPISODES_PER_SHARD = {"scripted": 10}
 _USUAL_EPISODES_PER_SHARD = 50
+_ROWS_PER_SHARD = 50_000
 _MOST_EPISODES = 1_000_000
 _WALKING_STEPS = 400_000
 _FRAME_SIZE = 64
@@ -78,8 +79,8 @@ def _collect(domain: domains.Domain, details: dict[str, Any], address: str | Non
     explorer, episodes, size = details["explorer"], details["episodes"], details.get("size")
     if explorer == "rnd":
         return _explore_by_rnd(domain, origin, out, address)
-    count = _EPISODES_PER_SHARD.get(explorer, _USUAL_EPISODES_PER_SHARD)
-    count = min(count, max(1, SHARD_BYTES // (3 * size**2 * domain.time_limit))) if size else count
+    rows = min(_ROWS_PER_SHARD, SHARD_BYTES // (3 * size**2)) if size else _ROWS_PER_SHARD
+    count = max(1, min(_EPISODES_PER_SHARD.get(explorer, _USUAL_EPISODES_PER_SHARD), rows // domain.time_limit))
     batches = [range(episodes)[start : start + count] for start in range(0, episodes, count)]
 
     def recipe(play: Callable[[range], list[Episode]]) -> Recipe:

@@ -12,6 +12,7 @@ import numpy as np
 from tdjepa_ray import domains, progress
 from tdjepa_ray.api.data.inspecting import drift
 from tdjepa_ray.api.data.writing import summary, write_dataset
+from tdjepa_ray.datasets.actions import Bounds
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.exorl import exorl_source, is_exorl
 from tdjepa_ray.datasets.manifest import Origin
@@ -25,7 +26,6 @@ from tdjepa_ray.storage import Location, Where
 logger = logging.getLogger(__name__)
 
 Columns = Mapping[str, str | Sequence[str]]
-_Bounds = tuple[list[float], list[float]]
 
 
 def import_(
@@ -101,7 +101,7 @@ def _write_here(recipe: Recipe, out: Location) -> dict[str, Any]:
         return summary(writer.finish())
 
 
-def _unsquashed(job: Job, bounds: _Bounds) -> Iterator[Rows]:
+def _unsquashed(job: Job, bounds: Bounds) -> Iterator[Rows]:
     """As RLlib's `unsquash_action` does it."""
     low, high = np.array(bounds, np.float32)
     for rows in job.produce():

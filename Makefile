@@ -2,6 +2,7 @@
 PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 INSTALLED := .venv/.installed
 
 .PHONY: install quickstart test test-slow lint format bench bench-methods
@@ -18,10 +19,10 @@ quickstart: install
 	$(BIN)/tdjepa quickstart
 
 test: lint
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .

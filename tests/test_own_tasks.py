@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import ray
-from support import as_options, lines, outcome, tiny
+from support import as_options, lines, tiny
 
 import tdjepa_ray as tdj
 from tdjepa_ray.collection.noise import explore
@@ -31,9 +31,9 @@ def puck_data(cluster, puck, tmp_path_factory):
 def logs(puck_data, tmp_path_factory):
     """The same episodes, as a user's logs of no known domain."""
     rows = from_table(pq.read_table(puck_data))
-    return tdj.data.import_(
-        rows | {"height": rows["observation"][:, 1]}, tmp_path_factory.mktemp("logs") / "data", on_arrival=True
-    )["path"]
+    further = {"height": rows["observation"][:, 1], "time": rows["step"].astype("datetime64[s]")}
+    further["shift"] = np.where(rows["episode"] % 2, "früh", "spät")
+    return tdj.data.import_(rows | further, tmp_path_factory.mktemp("logs") / "data", on_arrival=True)["path"]
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "Hopper-v5"])
@@ -110,11 +110,13 @@ def test_td3_learns_from_a_column_without_a_simulator(tdjepa, logs, tmp_path):
     )
     assert "Held-out TD error" in shown.out
     assert tdj.train(logs, tmp_path / "run").metrics["step"] == 4
+    sample = tdj.load(tmp_path / "run").sample
+    assert np.array_equal(sample["shift"] == "früh", sample["episode"] % 2)
+    assert np.array_equal(sample["time"], sample["step"].astype("datetime64[s]"))
     assert np.abs(tdj.load(tmp_path / "run").policy(task="height")(np.zeros(4))).max() <= 5
 
 
-@pytest.mark.slow
-def test_one_long_log_is_labelled_across_its_files_and_passes_through_a_window(tmp_path, monkeypatch):
+def test_one_long_log_is_labelled_across_its_files(tmp_path):
     random = np.random.default_rng(0)
     log = {"observation": random.normal(size=(1_000_000, 8)), "action": random.normal(size=(1_000_000, 1))}
     tdj.data.import_([log], tmp_path / "data")
@@ -124,12 +126,6 @@ def test_one_long_log_is_labelled_across_its_files_and_passes_through_a_window(t
     tables = [from_table(ray.get(block)) for block, _ in reader.read(np.array([[border - 2, border + 2, 0]]))]
     labels = dict(pair for table in tables for pair in zip(table[ROW], table[LABEL], strict=True))
     assert labels == {row: np.float32(log["action"][row - 1, 0]) for row in range(border - 2, border + 2)}
-
-    settings = tiny() | {"window_reuse": 0.008}
-    for run, stops in (("whole", [25]), ("stopped", [12, 25])):
-        for steps in stops:
-            tdj.train(tmp_path / "data", tmp_path / run, steps=steps, memory="4MB", set=settings | {"log_every": 12})
-    assert outcome(tmp_path / "stopped") == outcome(tmp_path / "whole")
 
 
 @pytest.mark.parametrize(

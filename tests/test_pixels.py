@@ -141,6 +141,8 @@ def test_every_domain_trains_and_is_scored_from_pixels(cluster, tmp_path, monkey
     assert result.evaluation is None
     line = tdj.eval(tmp_path / "run", rewards={"steps": lambda batch: batch["pixels"].any((1, 2, 3))})
     assert line["tasks"] == {"steps": 5}
+    if name in ("walker", "quadruped"):  # five steps of these earn something
+        assert 0 < tdj.eval(tmp_path / "run", tasks="stand")["mean"] <= 5
 
 
 def test_a_built_in_domains_frames_are_compared_by_drawing_stored_states_again():

@@ -10,16 +10,20 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 import ray
+import toy
 from support import as_options, exorl_episode, lines, need_rendering, outcome, tiny, wait_until, write_exorl
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tdjepa_ray as tdj
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.rows import from_table, to_table
+from tdjepa_ray.runs.run import Run
 from tdjepa_ray.runtime import placement
 from tdjepa_ray.runtime.reading import LABEL, Reader
 from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.storage import Location
+from tdjepa_ray.training import layout
+from tdjepa_ray.training.learner import Learner
 
 AS_THE_FIXTURE = ["--steps", 60, "--eval-every", 30, "--checkpoint-every", 20, *as_options(tiny())]
 AS_EVAL_ADDS = {"score_name": "return", "self_collected": True}
@@ -101,6 +105,26 @@ def test_growing_a_run_equals_training_it_at_once_whatever_is_evaluated(train, c
     assert "Continuing from step 30" in train("--steps", 60, "--eval-every", 30).err
     (weights, metrics, evaluations), whole = outcome(tmp_path / "run"), outcome(cheetah_run)
     assert (weights, metrics, evaluations) == (whole[0], whole[1], whole[2][-1:])
+
+
+def test_a_window_is_chosen_when_memory_is_short_and_kept_on_resuming(train, cheetah_data, tmp_path, monkeypatch):
+    settings = tiny() | {"window_reuse": 0.4, "eval_every": 0}
+    with monkeypatch.context() as patch:
+        patch.setattr(layout, "_HOST_SHARE", 200_000 / psutil.virtual_memory().available)
+        assert "pass through a window" in train("--steps", 20, *as_options(settings)).err
+    assert "pass through a window" in train("--steps", 40).err
+    config = Run.open(tmp_path / "run").config
+    assert config.settings["memory"] < 400_000
+
+    # The same without Ray, and without stopping.
+    dataset = Dataset.open(cheetah_data)
+    plan = layout.plan_layout(dataset.lengths(), config.typed_settings(), 97, layout.Room(2**40))
+    assert 1 < plan.period < 20
+    learner = Learner(config, plan, dataset.manifest.statistics["observation"], "cpu")
+    learner.columns = {name: dataset.read(0)[name] for name in ("observation", "action", "terminated")}
+    toy.fill(learner, plan.loads(0))
+    learner.start()
+    assert toy.finish(learner)[-1].checkpoint == Run.open(tmp_path / "run").checkpoints.read(40)
 
 
 def test_what_a_crash_leaves_is_cleared_away(train, run, cheetah_run):
@@ -223,6 +247,7 @@ def test_other_data_a_second_writer_and_a_foreign_folder_are_refused(tdjepa, tra
     with Location.of(run).claim(("config.json",), "run"):
         train().assert_refused("Another process")
     train("--out", cheetah_data).assert_refused("is not a run")
+    train("--out", "fsspec+memory://runs/a").assert_refused("local or mounted disk")
     tdjepa("eval", cheetah_data).assert_refused("is not a run")
     tdjepa("eval", run, "--checkpoint", 7).assert_refused("0, 20, 40, 60")
 

@@ -132,6 +132,9 @@ _SMALL: dict[str, Any] = {
 }
 
 _SMALL_PIXELS: dict[str, Any] = {
+    # In software, one episode's frames take from ten seconds to minutes.
+    "eval_every": 7000,
+    "eval_episodes": 2,
     "batch_size": 128,
     "inference_samples": 5000,
     "learning_rate": 1e-3,

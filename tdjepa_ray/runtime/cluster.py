@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
@@ -17,6 +17,7 @@ from tdjepa_ray.errors import TdjepaError, UserError
 from tdjepa_ray.runtime.private_cluster import private_cluster
 from tdjepa_ray.runtime.signals import exit_on_sigterm
 
+logger = logging.getLogger(__name__)
 ACTOR_DEATHS = (RayActorError, OutOfMemoryError)
 MOST_RESTARTS = 3  # in a row, without progress in between
 
@@ -56,6 +57,19 @@ def own_errors() -> Iterator[None]:
         raise
 
 
+def keep_trying(work: Callable[[], None], who: str, done: Callable[[], int], unit: str) -> None:
+    """Call `work` again whenever one of its actors dies, unless that keeps happening with no more `done`."""
+    deaths, died_at = 0, -1
+    while True:
+        try:
+            return work()
+        except ACTOR_DEATHS as error:
+            deaths, died_at = deaths + 1 if done() == died_at else 1, done()
+            if deaths > MOST_RESTARTS:
+                raise TdjepaError(f"{who} died {deaths} times in a row. Ray says: {error}") from None
+            logger.warning("%s died. Starting another, from the %d %s that are saved.", who, died_at, unit)
+
+
 def try_cluster(address: str | None) -> dict[str, float]:
     """Run one task, and return the cluster's resources."""
     with connect(address):
@@ -86,10 +100,10 @@ def _joined(address: str) -> Iterator[None]:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Ray's messages stay in its own log files. It would print some on standard output, which may hold JSON."""
-    logger = logging.getLogger("ray")
+    ray_logger = logging.getLogger("ray")
     with (
         mock.patch.object(ray._private.worker, "_worker_logs_enabled", False),
-        mock.patch.object(logger, "handlers", []),
-        mock.patch.object(logger, "level", logging.CRITICAL),
+        mock.patch.object(ray_logger, "handlers", []),
+        mock.patch.object(ray_logger, "level", logging.CRITICAL),
     ):
         yield

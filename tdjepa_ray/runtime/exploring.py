@@ -1,6 +1,7 @@
 """Driving the `rnd` explorer: one learner actor, and collectors that work while it learns."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,9 @@ from tdjepa_ray.collection.recording import Episode
 from tdjepa_ray.collection.rnd import Exploration
 from tdjepa_ray.datasets.rows import check_finite, join_episodes, read_parquet
 from tdjepa_ray.datasets.writer import DatasetWriter, encode
-from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.networks.process import dedicate_process
-from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, get
-from tdjepa_ray.runtime.placement import Request, evaluator_bundles, keep_to_own_gpu, learner_bundle, reserve
+from tdjepa_ray.runtime.cluster import get, keep_trying
+from tdjepa_ray.runtime.placement import Options, Request, evaluator_bundles, keep_to_own_gpu, learner_bundle, reserve
 
 _COLLECTORS = 2  # fixed, so that the data does not depend on the cluster. The learner is the slower side.
 
@@ -55,17 +55,19 @@ class CollectorActor:
 def explore(writer: DatasetWriter, plan: Exploration) -> None:
     """Write the shards that are missing. The learner's state is saved before each, so that the work can continue."""
     bundle = learner_bundle(Request(cpus=1 if plan.size == "small" else None))
-    with reserve([bundle, *evaluator_bundles(_COLLECTORS, taken=bundle["CPU"])]) as (place, *others):
-        learner = ExplorerActor.options(**place).remote()  # type: ignore[attr-defined]
-        collectors = [CollectorActor.options(**other).remote() for other in others]  # type: ignore[attr-defined]
-        try:
-            get(learner.prepare.remote(plan, place["num_cpus"], place["num_gpus"] > 0))
-            _Rounds(writer, plan, learner, collectors).run()
-        except ACTOR_DEATHS as error:
-            raise TdjepaError(f"The explorer died. The same command continues. Ray says: {error}") from None
-        finally:
-            for actor in (learner, *collectors):
-                ray.kill(actor)
+    with reserve([bundle, *evaluator_bundles(_COLLECTORS, taken=bundle["CPU"])]) as places:
+        keep_trying(partial(_explore, writer, plan, *places), "The explorer", lambda: len(writer.summaries), "files")
+
+
+def _explore(writer: DatasetWriter, plan: Exploration, place: Options, *others: Options) -> None:
+    learner = ExplorerActor.options(**place).remote()  # type: ignore[attr-defined]
+    collectors = [CollectorActor.options(**other).remote() for other in others]  # type: ignore[attr-defined]
+    try:
+        get(learner.prepare.remote(plan, place["num_cpus"], place["num_gpus"] > 0))
+        _Rounds(writer, plan, learner, collectors).run()
+    finally:
+        for actor in (learner, *collectors):
+            ray.kill(actor)
 
 
 class _Rounds:

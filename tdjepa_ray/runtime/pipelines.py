@@ -28,7 +28,8 @@ class Actors:
 
 def write_shards(writer: DatasetWriter, label: str, actors: Actors | None = None) -> None:
     """Workers make and compress the shards. Only this process writes, so no worker that outlives it can."""
-    jobs = writer.remaining_jobs()
+    if not (jobs := writer.remaining_jobs()):
+        return
     with reserve([{"CPU": 1, "GPU": actors.gpus if actors else 0}]):
         pass  # Ray Data would wait for a free CPU in silence
     encode = partial(_encode, jobs, set(writer.summaries))

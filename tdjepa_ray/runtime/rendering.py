@@ -1,13 +1,13 @@
 """The Ray Data stage that draws a dataset's frames."""
 
 import logging
+from functools import partial
 
 import ray
 
 from tdjepa_ray.datasets.writer import DatasetWriter
 from tdjepa_ray.domains.rendering import draws_on_gpu
-from tdjepa_ray.errors import TdjepaError
-from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, get
+from tdjepa_ray.runtime.cluster import get, keep_trying
 from tdjepa_ray.runtime.pipelines import Actors, write_shards
 from tdjepa_ray.runtime.placement import cluster_cpus, free_gpus, reserve
 
@@ -19,15 +19,8 @@ _ACTORS_PER_GPU = 4  # small frames leave a GPU idle while one actor poses its s
 def render_shards(writer: DatasetWriter) -> None:
     actors = drawing_actors()
     logger.info("Drawing %s.", "on GPUs" if actors.gpus else "in software, which is slow")
-    deaths, died_at = 0, len(writer.summaries)
-    while writer.remaining_jobs():
-        try:
-            write_shards(writer, "Rendering", actors)
-        except ACTOR_DEATHS as error:
-            deaths, died_at = deaths + 1 if len(writer.summaries) == died_at else 1, len(writer.summaries)
-            if deaths > MOST_RESTARTS:
-                raise TdjepaError(f"A drawing actor died {deaths} times in a row. Ray says: {error}") from None
-            logger.warning("A drawing actor died. Going on from the files that are written.")
+    draw = partial(write_shards, writer, "Rendering", actors)
+    keep_trying(draw, "A drawing actor", lambda: len(writer.summaries), "files")
 
 
 def drawing_actors() -> Actors:

@@ -9,7 +9,6 @@ from tdjepa_ray import progress
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.domains.rendering import RenderingUnavailable
-from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.evaluation.evaluator import Evaluator
 from tdjepa_ray.evaluation.rollouts import task_groups
 from tdjepa_ray.policy.tasks import Tasks
@@ -17,7 +16,7 @@ from tdjepa_ray.runs.checkpoints import WEIGHTS
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.runs.writer import RunWriter
-from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, get
+from tdjepa_ray.runtime.cluster import get, keep_trying
 from tdjepa_ray.runtime.evaluators import EvaluatorPool
 from tdjepa_ray.runtime.learner_actor import LearnerActor
 from tdjepa_ray.runtime.loading import Loader
@@ -64,21 +63,13 @@ class _Driver:
         self.collapsed = False
 
     def drive(self) -> None:
-        deaths, died_at = 0, -1
-        while True:
-            try:
-                self._train_from_checkpoint()
-                break
-            except ACTOR_DEATHS as error:
-                deaths, died_at = deaths + 1 if self.committed == died_at else 1, self.committed
-                if deaths > MOST_RESTARTS:
-                    raise TdjepaError(f"The learner died {deaths} times in a row. Ray says: {error}") from None
-                logger.warning("The learner died. Starting another from the checkpoint at step %d.", self.committed)
-            except Diverged as error:
-                raise Diverged(
-                    f"{error}, so training has stopped. The checkpoint at step {self.committed} is kept. "
-                    "Train into a new folder with a lower learning_rate, or with standardise=true."
-                ) from None
+        try:
+            keep_trying(self._train_from_checkpoint, "The learner", lambda: self.committed, "updates")
+        except Diverged as error:
+            raise Diverged(
+                f"{error}, so training has stopped. The checkpoint at step {self.committed} is kept. "
+                "Train into a new folder with a lower learning_rate, or with standardise=true."
+            ) from None
         if self.evaluates:
             self._finish_evaluations()
             if self.settings.clip:

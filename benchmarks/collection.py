@@ -1,6 +1,7 @@
 """Collecting data and labelling it. Run as a module, it times one domain in its own process."""
 
 import json
+import os
 import sys
 import time
 
@@ -35,11 +36,11 @@ def collection(bench: Bench) -> Table:
 
 
 def explorers(bench: Bench) -> Table:
-    """walker returns with the `small` preset, on as much `rnd` data as noise data; about 45 minutes"""
+    """walker returns with the `small` preset, on as much `rnd` data as noise data; about 35 minutes"""
     for explorer in ("rnd", "noise"):
         data = bench.scratch / explorer
         spent = tdjepa("data", "collect", "walker", "--explorer", explorer, "--episodes", RND_EPISODES, "--out", data)
-        for seed in SEEDS:
+        for seed in SEEDS[:2]:
             out = bench.scratch / f"{explorer}-{seed}"
             tdjepa("train", "--data", data, "--out", out, "--seed", seed, "--eval-every", 7000, "--set", "clip=false")
             last = Run.open(out).evaluations.read()[-1]
@@ -48,10 +49,12 @@ def explorers(bench: Bench) -> Table:
 
 
 def _stock_loop(name: str) -> float:
+    os.environ["MUJOCO_GL"] = "disable"
     from dm_control import suite
 
     env = suite.load(*STOCK_TASKS[name], task_kwargs={"random": 0})
     actions = noise_actions(range(STOCK_EPISODES), 1000, tdj.domain(name).action_size)
+    env.reset()
     start = time.process_time()
     for episode in actions.swapaxes(0, 1):
         env.reset()
@@ -65,7 +68,7 @@ def _stock_loop(name: str) -> float:
 def _rates(name: str) -> dict[str, float]:
     """Ours is all that a task does for one shard: stepping, checksums and Parquet."""
     domain = tdj.domain(name)
-    domain.simulator([0]).close()
+    encode(join_episodes(explore(domain, 1, range(1)), 0))  # the first call compiles the model and imports libraries
     start = time.process_time()
     rows = join_episodes(explore(domain, 0, range(SHARD)), 0)
     encode(rows)

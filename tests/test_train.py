@@ -83,7 +83,7 @@ def test_a_finished_run_shows_its_table_and_gets_its_clip(train, run):
     finished = train("--set", "clip=true")
     assert outcome(run) == before
     [row] = [line.split() for line in finished.out.splitlines() if line.split()[:1] == ["mean"]]
-    assert row[1] == f"{before[2][-1]['mean']:.0f}"
+    assert row[1] == f"{before[2][-1]['mean']:.2g}"
     assert 20 < int(row[2]) < 150
     assert "self-collected data" in finished.out
     frames = iio.imread(run / "videos" / "clip-60.mp4")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tdjepa_ray.api.data.collecting import collect
@@ -116,7 +116,11 @@ def _conclude(run: Run, tasks: Tasks, episode_length: float) -> TrainResult:
     title = f"{config.method} on {'self-collected ' * source.self_collected}{source.domain or 'imported'} data"
     curve, clip = run.folder / "learning_curve.png", run.clip_file(step)
     curve.write(learning_curve(title, tasks.score_name, evaluations, metrics))
-    scores = tasks.data_scores(run.sample(), episode_length) if last and tasks.domain else {}
+    scores = {}
+    if last and tasks.domain:  # its tasks may be those of an earlier command
+        named = [name for name in last["tasks"] if name in tasks.domain.tasks and name not in tasks.own]
+        tasks = replace(tasks, named=named)
+        scores = tasks.data_scores(run.sample(), episode_length)
     return TrainResult(
         run=run.folder.path,
         step=step,

@@ -19,7 +19,8 @@ def show_json(value: Any) -> None:
 def show_training(result: "TrainResult") -> None:
     if result.evaluation:
         label = "self-collected data" if result.self_collected else "data"
-        _show_scores(result.evaluation, result.score_name, {label: result.data_scores} if result.data_scores else {})
+        beside = result.data_scores.keys() == result.evaluation["tasks"].keys()
+        _show_scores(result.evaluation, result.score_name, {label: result.data_scores} if beside else {})
     else:
         names = {"held_out_td": "Held-out TD error", "td": "Training TD error", "measure": "Training TD error"}
         names["feature_rank"] = "Feature rank"
@@ -70,10 +71,12 @@ def show_findings(findings: Iterable["Finding"]) -> None:
 
 
 def _show_scores(line: Mapping[str, Any], score_name: str, beside: Mapping[str, Mapping[str, float]]) -> None:
-    form = ".1%" if score_name == "success" else ".0f" if max(map(abs, line["tasks"].values())) >= 10 else ".3g"
+    def shown(score: float) -> str:
+        return format(score, ".1%" if score_name == "success" else ".0f" if abs(score) >= 10 else ".2g")
+
     columns = {f"zero-shot {score_name}": line["tasks"], **beside}
-    rows = [[task, *(format(scores[task], form) for scores in columns.values())] for task in line["tasks"]]
-    means = ["mean", *(format(statistics.mean(scores.values()), form) for scores in columns.values())]
+    rows = [[task, *(shown(scores[task]) for scores in columns.values())] for task in line["tasks"]]
+    means = ["mean", *(shown(statistics.mean(scores.values())) for scores in columns.values())]
     episodes = len(next(iter(line["episodes"].values())))
     print(f"\nStep {line['step']:,}, mean of {episodes} episode{'s' * (episodes > 1)} per task")
     show_table(["task", *columns], rows, means)

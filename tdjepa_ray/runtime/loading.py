@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -80,9 +81,9 @@ class Loader:
         self._background.shutdown()
 
     def _read(self, label: str, reader: Reader, spans: np.ndarray, sampler: Sampler | None, fill: bool = False) -> None:
-        with progress.track(label, "rows", int(np.sum(spans[:, 1] - spans[:, 0]))) as report:
-            done = 0
-            for block, count in reader.read(spans):
+        total, done = int(np.sum(spans[:, 1] - spans[:, 0])), 0
+        with progress.track(label, "rows", total) as report, closing(reader.read(spans)) as tables:
+            for block, count in tables:
                 if fill:
                     self._calls.append(self.learner.fill.remote(block))
                 if sampler:

@@ -1,8 +1,8 @@
 """Running work through Ray Data, and the pipeline that writes a dataset's shards."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +15,7 @@ from tdjepa_ray.datasets.writer import DatasetWriter, Job
 from tdjepa_ray.runtime.cluster import own_errors
 from tdjepa_ray.runtime.placement import cluster_cpus, keep_to_own_gpu, reserve
 
-Blocks = Iterator[tuple[ray.ObjectRef, int]]  # each table, and its number of rows
+Blocks = Generator[tuple[ray.ObjectRef, int], None, None]  # each table, and its number of rows
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,11 @@ def write_shards(writer: DatasetWriter, label: str, actors: Actors | None = None
     with reserve([{"CPU": 1, "GPU": actors.gpus if actors else 0}]):
         pass  # Ray Data would wait for a free CPU in silence
     encode = partial(_encode, jobs, set(writer.summaries))
-    with progress.track(label, "episodes", writer.recipe.episodes, writer.episodes_written) as report:
-        for block, _ in blocks("write-dataset", encode, len(jobs), cpus=1, actors=actors):
+    with (
+        progress.track(label, "episodes", writer.recipe.episodes, writer.episodes_written) as report,
+        closing(blocks("write-dataset", encode, len(jobs), cpus=1, actors=actors)) as tables,
+    ):
+        for block, _ in tables:
             for shard in ray.get(block).to_pylist():
                 writer.add(shard["index"], shard["content"])
                 report(writer.episodes_written, "")
@@ -84,8 +87,14 @@ def blocks(
             # Ray's own restarts have no limit, and it prints an error about them at each start.
             tables = stage(Shard, compute=pool, num_gpus=actors.gpus, max_restarts=0)
         tables.set_name(name)
-        for bundle in tables.iter_internal_ref_bundles():
-            yield from zip(bundle.block_refs, (each.num_rows or 0 for each in bundle.metadata), strict=True)
+        # The public iterator stops only once it is collected as garbage, and until then its actors hold their CPUs.
+        bundles, _, executor = tables._execute_to_iterator(capture_executor=False)
+        try:
+            for bundle in bundles:
+                yield from zip(bundle.block_refs, (each.num_rows or 0 for each in bundle.metadata), strict=True)
+        finally:
+            if executor:
+                executor.shutdown(force=True)
 
 
 @contextmanager

@@ -20,9 +20,9 @@ from tdjepa_ray.training.layout import Room, plan_layout
 GB = 10**9
 
 
-def planned(lengths, row_bytes=1, room=Room(GB), **settings):  # noqa: B008
+def planned(lengths, row_bytes=1, room=Room(GB), files=(0,), **settings):  # noqa: B008
     resolved = method_class("spr").resolve(Situation(domain="toy"), {"horizon": 1} | settings)
-    return plan_layout(np.array(lengths), resolved, row_bytes, room)
+    return plan_layout(np.array(lengths), resolved, row_bytes, room, files)
 
 
 def transitions(pane):
@@ -98,11 +98,19 @@ def test_stacks_and_sequences_from_a_window_are_those_of_the_whole_data(lengths,
 
 
 def test_a_window_mixes_episodes_from_all_over_the_data():
-    layout = planned([1000] * 1000, memory=100_000)
+    layout = planned([1000] * 1000, memory=100_000, files=np.arange(20) * 50_050)
+    assert max(len(np.unique(pane.spans[:, 0] // 50_050)) for pane in layout.panes) <= 12
     for turn in range(len(layout.panes)):
         held = np.concatenate([load.pane.spans for load in layout.loads(turn * layout.period)])
         assert np.diff(held).sum() > 55_000
         assert len(np.unique(held[:, 0] // 100_000)) >= 8
+        assert len(np.unique(held[:, 0] // 1001)) > 350
+
+
+def test_a_method_that_looks_far_ahead_gets_whole_episodes():
+    settings = method_class("hilp").resolve(Situation(domain="toy"), {"memory": 100_000})
+    panes = plan_layout(np.full(1000, 1000), settings, 1, Room(GB)).panes
+    assert {int(count) for pane in panes for count in pane.stretches.last - pane.stretches.first} == {1000}
 
 
 def test_whole_episodes_are_held_out_evenly_and_a_single_log_in_pieces():

@@ -37,7 +37,7 @@ class Loader:
         self._lengths = dataset.lengths(self._settings.episodes)
         room = get(learner.prepare.remote(place["num_cpus"], place["num_gpus"] > 0))
         row_bytes = Store.row_bytes(config.stored_shape, config.data.action_size)
-        self.layout = plan_layout(self._lengths, self._settings, row_bytes, room)
+        self.layout = plan_layout(self._lengths, self._settings, row_bytes, room, dataset.first_rows)
         logger.info(_describe(self.layout, int(np.sum(self._lengths + 1)), row_bytes, room.gpu is not None))
         self._calls = deque([learner.build.remote(config, self.layout, dataset.manifest.statistics.get("observation"))])
         labelled = method_class(config.method).needs_reward

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tdjepa_ray.config.settings import Settings
 from tdjepa_ray.errors import UserError
@@ -15,6 +16,7 @@ _DEVICE_SHARE, _HOST_SHARE = 0.7, 0.5
 _FEWEST_PLACES = 4
 _LARGEST_PANE = 2**29  # bytes: a pane passes whole through Ray's object store
 _UNITS_PER_PANE = 8
+_PIECE = 64  # transitions
 _LONGEST_HELD_OUT, _MOST_HELD_OUT = 1000, 20_000  # transitions in a row, and in all
 
 
@@ -33,12 +35,12 @@ class Pane:
     stretches: Stretches  # in the pane's own row numbers
 
     @classmethod
-    def of(cls, stretches: Stretches, units: np.ndarray, margins: tuple[int, int]) -> "Pane":
-        """Consecutive stretches with the same number in `units` share a span, which has `margins` of context."""
-        heads = np.flatnonzero(np.diff(units, prepend=-1))
+    def of(cls, stretches: Stretches, margins: tuple[int, int]) -> "Pane":
+        """Stretches that follow each other share a span, which has `margins` of rows before and after it."""
+        heads = np.flatnonzero(np.append(True, stretches.start[1:] > (stretches.start + stretches.count)[:-1] + 1))
         spans = _spans(stretches, heads, margins)
         sizes = spans[:, 1] - spans[:, 0]
-        span = np.repeat(np.arange(len(heads)), np.diff(heads, append=len(units)))
+        span = np.repeat(np.arange(len(heads)), np.diff(heads, append=len(stretches)))
         first, last = np.maximum(stretches.first, spans[span, 0]), np.minimum(stretches.last, spans[span, 1] - 1)
         within = Stretches(stretches.start, stretches.count, first, last)
         return cls(spans, within.moved((np.cumsum(sizes) - spans[:, 1])[span]))
@@ -99,13 +101,13 @@ class Layout:
         return Stretches.joined([load.pane.stretches.moved(load.row) for load in loads])
 
 
-def plan_layout(lengths: np.ndarray, settings: Settings, row_bytes: int, room: Room) -> Layout:
-    """For episodes of `lengths` transitions."""
+def plan_layout(lengths: np.ndarray, settings: Settings, row_bytes: int, room: Room, files: ArrayLike = (0,)) -> Layout:
+    """For episodes of `lengths` transitions, in files that begin at the rows `files`."""
     margins = (settings.frame_stack - 1 if settings.pixels else 0, getattr(settings, "horizon", 1))
     trained, held = _hold_out(Stretches.of_episodes(lengths), settings.held_out)
     held = held[held.last - held.start >= margins[1]]  # no sequence could be drawn from the others
     whole = Pane(np.array([[0, np.sum(lengths + 1)]]), trained)
-    held_out = Pane.of(held, np.arange(len(held)), margins) if len(held) else None
+    held_out = Pane.of(held, margins) if len(held) else None
     needed = (whole.rows + (held_out.rows if held_out else 0)) * row_bytes
 
     def limit(free: int, share: float) -> int:
@@ -120,14 +122,17 @@ def plan_layout(lengths: np.ndarray, settings: Settings, row_bytes: int, room: R
 
     while held_out and held_out.rows * row_bytes > budget / 10:
         held = held[:-1:2]  # the rest stays out of training all the same
-        held_out = Pane.of(held, np.arange(len(held)), margins) if len(held) else None
+        held_out = Pane.of(held, margins) if len(held) else None
     rows = budget // row_bytes - (held_out.rows if held_out else 0)
     places = max(_FEWEST_PLACES, rows * row_bytes // _LARGEST_PANE)
     pane_rows = rows // (places + 1)
     if pane_rows < _UNITS_PER_PANE * sum(margins, 4):
         least = (_FEWEST_PLACES + 2) * _UNITS_PER_PANE * sum(margins, 4) * row_bytes
         raise UserError(f"{budget:,} bytes of memory are too few for a window on this data. Give --memory {least}.")
-    panes = _deal(trained, pane_rows, margins, derive_seed(settings.seed, "window"))
+    # Short pieces let a small window hold parts of many episodes. Methods that look far ahead need long ones.
+    longest = pane_rows if hasattr(settings, "future_discount") else _PIECE
+    pieces = trained.cut(min(longest, pane_rows // _UNITS_PER_PANE))
+    panes = _deal(pieces, np.asarray(files), pane_rows, margins, derive_seed(settings.seed, "window"))
     period = max(1, round(settings.window_reuse * trained.count.sum() / len(panes) / settings.batch_size))
     return Layout("window", panes, min(places, len(panes)), held_out, period, budget)
 
@@ -144,20 +149,20 @@ def _hold_out(episodes: Stretches, share: float) -> tuple[Stretches, Stretches]:
     return pieces[~held], pieces[held]
 
 
-def _deal(stretches: Stretches, pane_rows: int, margins: tuple[int, int], seed: int) -> list[Pane]:
-    """Shuffle units of neighbouring episodes, which are cheap to read together, and fill one pane after another."""
-    unit_rows = pane_rows // _UNITS_PER_PANE
-    stretches = stretches.cut(unit_rows)
-    units = stretches.start // unit_rows
-    heads = np.flatnonzero(np.diff(units, prepend=-1))
-    sizes = np.diff(_spans(stretches, heads, margins))[:, 0]
-    pane_of_unit, pane, filled = np.empty(len(heads), int), 0, 0
-    for unit in np.random.default_rng(seed).permutation(len(heads)):
-        pane, filled = (pane + 1, 0) if filled + sizes[unit] > pane_rows else (pane, filled)
-        pane_of_unit[unit], filled = pane, filled + sizes[unit]
-    panes = np.repeat(pane_of_unit, np.diff(heads, append=len(units)))
+def _deal(pieces: Stretches, files: np.ndarray, pane_rows: int, margins: tuple[int, int], seed: int) -> list[Pane]:
+    """Make units of random pieces of one file, which are cheap to read together, and fill panes with random units."""
+    random = np.random.default_rng(seed)
+    order = np.lexsort((random.random(len(pieces)), np.searchsorted(files, pieces.start, side="right")))
+    sizes = np.diff(_spans(pieces, np.arange(len(pieces)), margins))[order, 0]
+    units = (np.cumsum(sizes) - sizes) // (pane_rows // _UNITS_PER_PANE)
+    unit_rows = np.bincount(units, sizes)
+    pane_of_unit, pane, filled = np.empty(len(unit_rows), int), 0, 0
+    for unit in random.permutation(len(unit_rows)):
+        pane, filled = (pane + 1, 0) if filled + unit_rows[unit] > pane_rows else (pane, filled)
+        pane_of_unit[unit], filled = pane, filled + unit_rows[unit]
+    panes = pane_of_unit[units][np.argsort(order)]
     members = np.split(np.argsort(panes, kind="stable"), np.bincount(panes).cumsum()[:-1])
-    return [Pane.of(stretches[chosen], units[chosen], margins) for chosen in members]
+    return [Pane.of(pieces[chosen], margins) for chosen in members]
 
 
 def _spans(stretches: Stretches, heads: np.ndarray, margins: tuple[int, int]) -> np.ndarray:

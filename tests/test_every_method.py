@@ -161,12 +161,16 @@ def test_a_toy_problem_is_really_learned(method, actor):
         "ortho_weight": 1.0,
     }
     settings |= {"task_size": 16, "state_size": 16, "flow_steps": 4, "flow_depth": 2}
-    learner = new_learner(method, widths | settings | ACTORS[actor])
+    settings |= ACTORS[actor]
+    if actor == "pixels":  # a trunk with room to learn, on frames too small to shift
+        settings |= {"trunk_channels": 8, "trunk_size": 32, "shift": 0, "state_learning_rate": 1e-3}
+        settings |= {"steps": 900, "decay_steps": 900}
+    learner = new_learner(method, widths | settings)
     lengths, columns = toy.random_walks()
     see = toy.draw if actor == "pixels" else np.asarray
     sampler = Sampler(lengths, 10_000, 0, stack=learner.settings.frame_stack)
     sampler.add(np.arange(len(columns["action"])), columns | {"pixels": toy.draw(columns["observation"])})
-    agent = TrainedAgent(learner.config, 600, finish(learner)[-1].checkpoint[WEIGHTS], sampler.sample())
+    agent = TrainedAgent(learner.config, settings["steps"], finish(learner)[-1].checkpoint[WEIGHTS], sampler.sample())
 
     distances = []
     for goal in toy.GOALS[:1] if method_class(method).needs_reward else toy.GOALS:

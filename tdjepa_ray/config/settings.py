@@ -76,6 +76,11 @@ class Settings(pydantic.BaseModel):
     flow_steps: int = Field(10, ge=1, le=100, description="Euler steps along ν")
     flow_learning_rate: Rate = Field(description="η_ν")
 
+    @property
+    def stack(self) -> int:
+        """The frames in an observation: none from states."""
+        return self.frame_stack if self.pixels else 0
+
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:
         """Settings from values that a user may have typed: text is converted, and a mistake is a `UserError`."""

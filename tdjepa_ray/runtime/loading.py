@@ -53,7 +53,7 @@ class Loader:
     def load(self, step: int, sample: bool) -> Rows:
         """Give the learner all that it holds at `step`. Returns the sample if one is asked for, otherwise nothing."""
         settings, self._turn = self._settings, self.layout.turns(step).stop
-        stack = settings.frame_stack if settings.pixels else 0
+        stack = settings.stack
         sampler = Sampler(self._lengths, settings.inference_samples, derive_seed(settings.seed, "sample"), stack)
         every_column = [name for name in self._dataset.manifest.columns if name != "pixels" or stack]
         in_one_pass = sample and self.layout.kind != "window"

@@ -122,8 +122,7 @@ class Learner:
         return {WEIGHTS: safetensors.torch.save(weights), TRAINING: safetensors.torch.save(state)}
 
     def _new_buffer(self, generator: torch.Generator, stretches: int) -> ReplayBuffer:
-        stack = self.settings.frame_stack if self.settings.pixels else 0
-        return ReplayBuffer(self.store, generator, stretches, self.agent.horizon, stack)
+        return ReplayBuffer(self.store, generator, stretches, self.agent.horizon, self.settings.stack)
 
     def _way_to_draw(self) -> Callable[[], Batch]:
         if self.layout.kind != "host":

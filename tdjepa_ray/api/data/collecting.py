@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from tdjepa_ray import domains
+from tdjepa_ray.api.data.rendering import FRAME_SIZES, rendered
 from tdjepa_ray.api.data.writing import summary, write_dataset
 from tdjepa_ray.collection import noise, scripted
 from tdjepa_ray.collection.recording import Episode
@@ -49,10 +50,8 @@ def collect(
     pixels = pixels or not system.observation_size
     if size is not None and not pixels:
         raise UserError("--size is the size of frames. Add --pixels, or leave it out.")
-    size = check_count("--size", _FRAME_SIZE if size is None else size, 8, 512)
+    size = check_count("--size", _FRAME_SIZE if size is None else size, *FRAME_SIZES)
     if pixels and system.physics_size:
-        from tdjepa_ray.api.data.rendering import rendered
-
         states, request = partial(_collect, system, details, address), details | {"domain": system.name}
         return rendered(states, out, size=size, address=address, request=request)
     return _collect(system, details | ({"size": size} if pixels else {}), address, out)

@@ -14,7 +14,7 @@ from tdjepa_ray.domains.rendering import backend
 from tdjepa_ray.errors import UserError, check_count
 from tdjepa_ray.storage import Location, Where
 
-_SIZES = (8, 512)  # a segment of the largest frames stays well under Parquet's 2 GiB for a page
+FRAME_SIZES = (8, 512)  # a segment of the largest frames stays well under Parquet's 2 GiB for a page
 _STAGING = "_states"  # readers skip names with an underscore
 _UNKNOWN = Origin(kind=KIND, self_collected=False, domain=None, details={})  # until the states exist
 
@@ -23,7 +23,7 @@ def render(
     data: Where, out: Where, *, size: int = 64, episodes: int | None = None, address: str | None = None
 ) -> dict[str, Any]:
     """Copy a dataset that has physics states, or its first `episodes`, with a frame for each row. Return its `info`."""
-    size = check_count("--size", size, *_SIZES)
+    size = check_count("--size", size, *FRAME_SIZES)
     episodes = None if episodes is None else check_count("--episodes", episodes, 1)
     with DatasetWriter.open(Location.of(out), frames_recipe(Dataset.open(data), size, episodes)) as writer:
         return summary(_draw(writer, address))
@@ -41,7 +41,7 @@ def rendered(
 
     `request` holds whatever decides the states, as JSON values. Once they are gone, it alone tells commands apart.
     """
-    size = check_count("--size", size, *_SIZES)
+    size = check_count("--size", size, *FRAME_SIZES)
     folder, asked = Location.of(out), {"size": size} | to_jsonable_python(request or {})
     with folder.claim((MANIFEST, PLAN), "dataset"):
         origin = _origin(folder).model_copy(update={"details": asked})

@@ -24,6 +24,9 @@ _LAZY = {
     "doctor": ("api.doctor", "doctor"),
     "eval": ("api.evaluate", "evaluate"),
     "load": ("policy.trained", "load"),
+    "prompt": ("api.prompt", "prompt"),
+    "report": ("api.report", "report"),
+    "rl_module": ("api.prompt", "rl_module"),
     "quickstart": ("api.train", "quickstart"),
     "train": ("api.train", "train"),
 }

@@ -10,6 +10,8 @@ import tdjepa_ray as tdj
 from tdjepa_ray.cli import tables
 from tdjepa_ray.cli.data import data
 from tdjepa_ray.cli.options import Address, Env, Json, Rewards, Settings, Tasks, settings_of
+from tdjepa_ray.cli.prompting import prompt
+from tdjepa_ray.cli.reporting import report
 
 app = typer.Typer(
     help="Train one agent on reward-free transitions, then have it act for any reward.",
@@ -112,3 +114,7 @@ def evaluate(
         address=address,
     )
     tables.show_json(line) if as_json else tables.show_evaluation(line)
+
+
+app.command()(prompt)
+app.command()(report)

@@ -1,0 +1,5 @@
+"""`tdjepa prompt`."""
+
+
+def prompt() -> None:
+    raise NotImplementedError

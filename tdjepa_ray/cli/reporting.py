@@ -1,0 +1,5 @@
+"""`tdjepa report`."""
+
+
+def report() -> None:
+    raise NotImplementedError

@@ -1,0 +1,71 @@
+"""A sweep's folder: the list of its trials, a run folder for each, and why some have no result."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pydantic
+
+from tdjepa_ray.datasets.manifest import Frozen
+from tdjepa_ray.storage import Location
+from tdjepa_ray.versions import check_format_version
+
+FORMAT_VERSION = 1
+SWEEP = "sweep.json"
+_FolderName = pydantic.Field(pattern=r"^\w[\w.=-]*$")
+
+
+class Trial(Frozen):
+    """Trials that differ only in `name` and `seed` are the repeats of one grid point."""
+
+    name: str = _FolderName
+    dataset: str  # as the sweep file names it
+    pixels: bool
+    method: str  # of a fine-tuning trial: the method that it starts from
+    task: str | None = None  # the one task of `td3` or of fine-tuning
+    finetunes: bool = False
+    point: dict[str, Any]  # the settings that tell it from the other grid points
+    seed: int
+    steps: int
+
+
+class Listing(Frozen):
+    """`sweep.json`: the trials of the file that was last run into the folder."""
+
+    format: Literal["tdjepa-sweep"] = "tdjepa-sweep"
+    version: int = FORMAT_VERSION
+    title: str
+    trials: list[Trial]
+
+    @pydantic.field_validator("version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        return check_format_version(version, FORMAT_VERSION)
+
+
+class Ending(Frozen):
+    """Of a trial that did not reach its last step, and is not just waiting to go on."""
+
+    state: Literal["failed", "stopped"]  # stopped: by the search, for scoring less than its rivals
+    message: str
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    folder: Location
+
+    @property
+    def listing_file(self) -> Location:
+        return self.folder / SWEEP
+
+    def run_folder(self, name: str) -> Location:
+        return self.folder / "trials" / name
+
+    def ending_file(self, name: str) -> Location:
+        return self.folder / "endings" / f"{name}.json"
+
+    def begun(self) -> set[str]:
+        return {child.name for child in (self.folder / "trials").children()}
+
+    def endings(self) -> dict[str, Ending]:
+        files = [file for file in (self.folder / "endings").children() if file.name.endswith(".json")]
+        return {file.name.removesuffix(".json"): file.read_model(Ending) for file in files if file.name[0] != "."}

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from tdjepa_ray.datasets.actions import Bounds, to_bounds
+from tdjepa_ray.datasets.actions import Bounds
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods.agent import Agent
+from tdjepa_ray.policy.controller import Controller
 
 
 class Policy:
@@ -18,7 +19,7 @@ class Policy:
     def __init__(self, agent: Agent, bounds: Bounds, z: np.ndarray, seed: int) -> None:
         """`z` is one task vector, or one for each observation."""
         self.z = z
-        self._agent, self._bounds, self._seed = agent, bounds, seed
+        self._agent, self._controller, self._seed = agent, Controller(agent, bounds), seed
         self.reset()
 
     def reset(self) -> None:
@@ -37,9 +38,8 @@ class Policy:
         rows = batch.reshape(-1, *batch.shape[len(leading) :])
         noise = self._random.standard_normal((len(rows), agent.action_size), dtype=np.float32)
         with torch.inference_mode():
-            z = torch.from_numpy(self.z).expand(len(rows), -1)
-            action = agent.act(torch.from_numpy(rows), z, torch.from_numpy(noise))
-        return to_bounds(action.numpy(), self._bounds).reshape(*leading, agent.action_size)
+            action = self._controller(*map(torch.from_numpy, (rows, self.z, noise)))
+        return action.numpy().reshape(*leading, agent.action_size)
 
     def _stacked(self, frames: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         if frames.shape[-3:] != shape or frames.dtype != np.uint8:

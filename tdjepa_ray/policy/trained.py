@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.methods import method_class
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
+from tdjepa_ray.policy.controller import acting_agent
 from tdjepa_ray.policy.inference import infer_z, on_sphere, reward_features
 from tdjepa_ray.policy.policy import Policy, checked_array
 from tdjepa_ray.policy.rewards import Asked, Reward, not_all_zero
@@ -22,9 +22,8 @@ from tdjepa_ray.storage import Where
 class TrainedAgent:
     def __init__(self, config: RunConfig, step: int, weights: bytes, sample: Rows) -> None:
         self.config, self.step, self.sample = config, step, sample
-        self.settings = config.typed_settings()
-        self.network = method_class(config.method)(self.settings, *config.network_sizes)
-        self.network.target.clear()
+        self.network = acting_agent(config)
+        self.settings = self.network.settings
         try:
             self.network.load_state_dict(safetensors.torch.load(weights))
         except (RuntimeError, safetensors.SafetensorError) as error:

@@ -4,61 +4,31 @@ import json
 import os
 import pickle
 import shutil
-import socket
 import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-import requests
-from pyarrow import fs
-from support import exorl_episode, need, tiny, wait_until, write_exorl
+from s3 import CREDENTIALS, KEY, SECRET, Minio, free_port, uri
+from support import exorl_episode, tiny, write_exorl
 
 import tdjepa_ray as tdj
 from tdjepa_ray.datasets.archives import open_archive
 from tdjepa_ray.storage import Location, leases
 
-KEY, SECRET = "tdjepa-tests", "a/secret+of+the+tests"
 # Set while the tests are collected, so that the workers of the shared Ray inherit them.
-os.environ.update(AWS_ACCESS_KEY_ID=KEY, AWS_SECRET_ACCESS_KEY=SECRET, AWS_SESSION_TOKEN="")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def uri(port, path):
-    return f"s3://{path}?endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
+os.environ.update(CREDENTIALS)
 
 
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
-    """Gives the URI of a path on a server that has one bucket, `bucket`."""
-    minio = shutil.which(Path(__file__).parents[1] / "build/minio/bin/minio") or shutil.which("minio")
-    need(minio, "MinIO (see .ci/run)")
-    home, port = tmp_path_factory.mktemp("minio"), free_port()
-    settings = {"HOME": str(home), "MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "PATH": os.defpath}
-    settings |= {"MINIO_UPDATE": "off", "MINIO_CALLHOME_ENABLE": "off", "MINIO_BROWSER": "off"}
-
-    def is_up():
-        assert server.poll() is None
-        with suppress(requests.ConnectionError):
-            return requests.get(f"http://127.0.0.1:{port}/minio/health/cluster", timeout=5).ok
-
-    command = [minio, "server", "--quiet", "--address", f"127.0.0.1:{port}", home / "objects"]
-    with subprocess.Popen(command, env=settings, stdout=subprocess.DEVNULL) as server:
-        try:
-            wait_until(is_up)
-            fs.FileSystem.from_uri(uri(port, "bucket") + "&allow_bucket_creation=true")[0].create_dir("bucket")
-            yield lambda path: uri(port, path)
-        finally:
-            server.kill()
+    """Gives the URI of a path on the server."""
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server.uri
 
 
 @pytest.fixture(params=["s3", "fsspec", "file"])
@@ -170,7 +140,7 @@ def test_a_store_that_cannot_be_used_is_explained(tdjepa, s3, monkeypatch):
     collect(s3("bucket/data") + "&regoin=x").assert_refused("regoin")
     collect("s4://bucket/data").assert_refused("Unrecognized filesystem")
     tdjepa("data", "info", s3("bucket/nothing")).assert_refused("s3://bucket/nothing?", "does not exist")
-    collect(uri(free_port(), "bucket/data")).assert_refused("does not answer", "endpoint")
+    collect(uri(f"127.0.0.1:{free_port()}", "bucket/data")).assert_refused("does not answer", "endpoint")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
     collect(s3("bucket/data")).assert_refused("access is denied", "credentials")
 

@@ -1,5 +1,48 @@
 """`tdjepa report`."""
 
+from collections.abc import Mapping
+from typing import Annotated, Any
 
-def report() -> None:
-    raise NotImplementedError
+from typer import Argument
+
+import tdjepa_ray as tdj
+from tdjepa_ray.cli import tables
+from tdjepa_ray.cli.options import Json
+
+_MOST_WARNINGS = 5
+_NO_WRAPPING = 10_000  # columns: rich would otherwise cut figures short to fit
+
+
+def report(
+    folder: Annotated[str, Argument(metavar="DIR", help="A sweep, a run or a folder of runs.")],
+    as_json: Json = False,
+) -> None:
+    """Write DIR/report.html, with its tables also as CSV, Markdown and LaTeX."""
+    found = tdj.report(folder)
+    tables.show_json(found) if as_json else show_report(found)
+
+
+def show_report(found: Mapping[str, Any]) -> None:
+    for table in found["tables"]:
+        _show_table(table)
+    notes = [note.replace("Bold:", "*:") for note in found["notes"]]
+    warnings = [f"Warning: {warning}" for warning in found["warnings"][:_MOST_WARNINGS]]
+    if (more := len(found["warnings"]) - len(warnings)) > 0:
+        warnings.append(f"Further warnings are in the page: {more}.")
+    print(*notes, *warnings, "", sep="\n")
+    trials = ", ".join(f"{count:,} {state}" for state, count in found["trials"].items())
+    tables.show_facts({"Trials": trials, "Report": found["files"]["html"]})
+
+
+def _show_table(table: Mapping[str, Any]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = [Column(Text(name), justify="right" if k else "left") for k, name in enumerate(table["header"])]
+    shown = Table(*columns, box=box.SIMPLE, padding=(0, 0, 0, 1))
+    for row, bolds in zip(table["rows"], table["bold"], strict=True):
+        shown.add_row(*(Text("*" * bold + text, "bold" * bold) for text, bold in zip(row, bolds, strict=True)))
+    print(table["title"])
+    Console(width=_NO_WRAPPING).print(shown)

@@ -1,0 +1,57 @@
+"""Learning curves as SVG. Names stay in the page around them, so no user's text reaches matplotlib."""
+
+import io
+from collections.abc import Mapping, Sequence
+from itertools import cycle, product
+from typing import Any, NamedTuple
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from tdjepa_ray.reporting.points import Curve
+
+_COLOURS = "#d1402f", "#2166ac", "#e69f00", "#1b9e77", "#8856a7", "#56b4e9", "#8c613c", "#e377c2", "#7f8c1f", "#555f6b"
+_STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "svg.fonttype": "none",
+    "svg.hashsalt": "tdjepa",  # or else each drawing has other ids
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.edgecolor": "#aab2bd",
+    "axes.labelcolor": "#5b6572",
+    "grid.color": "#e9ecf0",
+    "xtick.color": "#5b6572",
+    "ytick.color": "#5b6572",
+}
+
+
+class Pen(NamedTuple):
+    colour: str
+    dash: str  # a word that both matplotlib and CSS know
+
+
+def pens(names: Sequence[str]) -> dict[str, Pen]:
+    looks = (Pen(colour, dash) for dash, colour in product(("solid", "dashed", "dotted"), _COLOURS))
+    return dict(zip(dict.fromkeys(names), cycle(looks)))
+
+
+def draw(curves: Mapping[str, Curve], looks: Mapping[str, Pen], axis: str, unit: str) -> bytes:
+    """Each curve's mean, in a band of one standard error."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(3.6, 2.5))
+        panel = figure.add_axes((0.155, 0.17, 0.8, 0.8), xlabel=axis, ylabel=unit)
+        for name, curve in curves.items():
+            colour, dash = looks[name]
+            steps, estimates = list(curve), curve.values()
+            lows, highs = [each.low for each in estimates], [each.high for each in estimates]
+            panel.fill_between(steps, lows, highs, color=colour, alpha=0.16, linewidth=0)
+            marker = "." if len(steps) < 4 else ""
+            panel.plot(steps, [each.mean for each in estimates], color=colour, linestyle=dash, marker=marker)
+        panel.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(5, integer=True))
+        panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        panel.margins(x=0.02)
+        figure.savefig(picture := io.BytesIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type"]))
+    return picture.getvalue()

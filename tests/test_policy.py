@@ -85,4 +85,5 @@ def test_a_copied_run_acts_the_same_without_ray_or_the_dataset(agent, cheetah_ru
         f"print(tdj.load({str(copy)!r}).policy(task='run')([0.1] * 17).tolist())"
     )
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
-    assert (printed.stdout.strip(), printed.stderr) == (str(agent.policy(task="run")([0.1] * 17).tolist()), "")
+    policy = agent.policy(task="run")
+    assert (printed.stdout.strip(), printed.stderr.splitlines()) == (str(policy([0.1] * 17).tolist()), policy.warnings)

@@ -53,8 +53,9 @@ class Trunk(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         """[B, height, width, channels] uint8 to [B, n]."""
-        # On a CPU, images pass through all layers in groups that fit its cache.
-        groups = frames.split(max(1, 2**16 // (frames.shape[1] * frames.shape[2]))) if frames.is_cpu else [frames]
+        # On a CPU, images pass through all layers in groups that fit its cache. An export would fix their number.
+        grouped = frames.is_cpu and not torch.compiler.is_exporting()
+        groups = frames.split(max(1, 2**16 // (frames.shape[1] * frames.shape[2]))) if grouped else [frames]
         flat = [self._convolve(group) for group in groups]
         return self.norm.squash(self.linear(torch.cat(flat) if len(flat) > 1 else flat[0]))
 

@@ -8,6 +8,7 @@ from tdjepa_ray.datasets.actions import Bounds
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods.agent import Agent
 from tdjepa_ray.policy.controller import Controller
+from tdjepa_ray.policy.fit import Fit
 
 
 class Policy:
@@ -18,13 +19,29 @@ class Policy:
 
     def __init__(self, agent: Agent, bounds: Bounds, z: np.ndarray, seed: int) -> None:
         """`z` is one task vector, or one for each observation."""
-        self.z = z
-        self._agent, self._controller, self._seed = agent, Controller(agent, bounds), seed
+        self.z, self.seed = z, seed
+        self.fits: list[Fit] = []  # one for each part of the prompt
+        self._agent, self.controller = agent, Controller(agent, bounds)
         self.reset()
+
+    @property
+    def r_squared(self) -> float | None:
+        """How well the features express the prompt's reward, on held-out states. Of a sum, its weakest part's."""
+        return min((fit.r_squared for fit in self.fits), default=None)
+
+    @property
+    def rewarded(self) -> int | None:
+        """How many samples the prompt rewards. Of a sum, its rarest part does."""
+        return min((fit.rewarded for fit in self.fits), default=None)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons not to trust this policy."""
+        return [fit.warning for fit in self.fits if fit.warning]
 
     def reset(self) -> None:
         """Start new episodes: earlier frames are forgotten, and a flow actor will draw the same noise again."""
-        self._random = np.random.default_rng(self._seed)
+        self._random = np.random.default_rng(self.seed)
         self._frames: list[np.ndarray] = []
 
     def __call__(self, observations: ArrayLike) -> np.ndarray:
@@ -38,7 +55,7 @@ class Policy:
         rows = batch.reshape(-1, *batch.shape[len(leading) :])
         noise = self._random.standard_normal((len(rows), agent.action_size), dtype=np.float32)
         with torch.inference_mode():
-            action = self._controller(*map(torch.from_numpy, (rows, self.z, noise)))
+            action = self.controller(*map(torch.from_numpy, (rows, self.z, noise)))
         return action.numpy().reshape(*leading, agent.action_size)
 
     def _stacked(self, frames: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

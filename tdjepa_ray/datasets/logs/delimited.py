@@ -23,11 +23,12 @@ _TITLE_LINES = 50
 _DELIMITERS = ",;\t|"
 _WITH_COMMA = r"^\s*([+-]?\d*),(\d+(?:[eE][+-]?\d+)?)\s*$"
 _THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+_NUMBER = r"(?:[+-]?(?:\d+(?:\.\d*|,\d+)?|\.\d+)(?:[eE][+-]?\d+)?|nan|NaN|-?inf)"
 
 
 @dataclass(frozen=True)
 class _Form:
-    header: int  # lines before it
+    start: int  # lines before the first row
     delimiter: str
     names: list[str]
     decimal_comma: bool
@@ -52,20 +53,32 @@ def _form(file: Location, choices: Choices) -> _Form:
     widest = sorted(range(len(splits)), key=lambda k: (sum(map(bool, splits[k][1])) < 2, -len(splits[k][1])))
     header = next((k for k in widest if is_header(splits[k][1], choices)), widest[0])
     delimiter, names = splits[header]
-    cells = (cell for line in lines[header + 1 : header + 1000] for cell in line.replace('"', "").split(delimiter))
+    start, places = header + 1, [str(k) for k in range(len(names))]
+    # Numbers are a row and no header, unless they count the columns as pandas does.
+    counting = len(names) > 2 and names in (places, ["", *places[:-1]])
+    if _only_numbers(names) and not (counting and any(lines[start:])):
+        start, names = header, places
+    cells = (cell for line in lines[start : header + 1000] for cell in line.replace('"', "").split(delimiter))
     # 1,234 alone could be a thousand.
     commas = (re.match(_WITH_COMMA, cell) and not re.match(_THOUSANDS, cell) for cell in cells if "," in cell)
-    return _Form(header, delimiter, names, any(commas))
+    return _Form(start, delimiter, names, any(commas))
 
 
 def _split(line: str) -> tuple[str, list[str]]:
-    delimiter = max(_DELIMITERS, key=re.sub(r'"[^"]*"', "", line).count)
+    # Among numbers alone, a comma may be a decimal mark, and NumPy separates by spaces.
+    plain = (each for each in ";\t| " if each in line.strip() and _only_numbers(line.split(each)))
+    delimiter = next(plain, None) or max(_DELIMITERS, key=re.sub(r'"[^"]*"', "", line).count)
     return delimiter, [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
 
 
+def _only_numbers(cells: Sequence[str]) -> bool:
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    return bool(filled) and all(re.fullmatch(_NUMBER, cell) for cell in filled)
+
+
 def _pieces(file: Location, form: _Form, names: Sequence[str]) -> Iterator[Piece]:
-    keys, line = [str(k) for k in range(len(form.names))], form.header + 2
-    reading = pa.csv.ReadOptions(use_threads=False, block_size=_BLOCK, skip_rows=form.header + 1, column_names=keys)
+    keys, line = [str(k) for k in range(len(form.names))], form.start + 1
+    reading = pa.csv.ReadOptions(use_threads=False, block_size=_BLOCK, skip_rows=form.start, column_names=keys)
     skipped: list[int] = []  # for each line of spaces, the number that the next row would get
 
     def skip_spaces(row: pa.csv.InvalidRow) -> str:

@@ -26,11 +26,7 @@ _FORMATS = "Name Parquet, CSV, TSV, .npz or HDF5 files, a Minari dataset, or Exo
 def file_log(place: Location, choices: Choices) -> Log:
     if folder := minari_folder(place):
         return minari_log(folder)
-    kinds = _KINDS if place.is_folder() else _KINDS | {".txt": "csv"}
-    by_kind: dict[str, list[Location]] = {}
-    for name, file in files_in(place).items():
-        if kind := kinds.get(PurePosixPath(name).suffix.lower()):
-            by_kind.setdefault(kind, []).append(file)
+    by_kind = _files_by_kind(place)
     if not by_kind:
         what = "holds no .npz episodes, tables or HDF5 files" if place.is_folder() else "is of no known format"
         raise UserError(f"{place} {what}. {_FORMATS}")
@@ -47,16 +43,29 @@ def file_log(place: Location, choices: Choices) -> Log:
     return Log(kind, str(place), partial(npz_parts if kind == "npz" else hdf5_parts, files))
 
 
-def memory_log(data: Any) -> Log:
+def is_log(place: Location) -> bool:
+    return bool(minari_folder(place) or _files_by_kind(place))
+
+
+def _files_by_kind(place: Location) -> dict[str, list[Location]]:
+    kinds = _KINDS if place.is_folder() else _KINDS | {".txt": "csv"}
+    by_kind: dict[str, list[Location]] = {}
+    for name, file in files_in(place).items():
+        if kind := kinds.get(PurePosixPath(name).suffix.lower()):
+            by_kind.setdefault(kind, []).append(file)
+    return by_kind
+
+
+def memory_log(data: Any, name: str = "the data") -> Log:
     """A mapping of arrays, a table, or a list of either with one for each episode."""
     episodic = isinstance(data, Sequence)
-    named = {f"episode {k}": each for k, each in enumerate(data)} if episodic else {"the data": data}
+    named = {f"episode {k}": each for k, each in enumerate(data)} if episodic else {name: data}
 
     def parts() -> Parts:
         for where, each in named.items():
             yield _part(each, where)
 
-    return Log("arrays", "the data", parts, episodic)
+    return Log("arrays", name, parts, episodic)
 
 
 def _part(data: Any, where: str) -> Part:

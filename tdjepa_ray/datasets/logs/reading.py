@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 FURTHER = "+"  # before the name of a further column, which may be that of a role
 KEYS = ("episode", "step")
-_INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # pandas' row numbers
+ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # pandas' row numbers
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def layout_of(log: Log, choices: Choices) -> Layout:
         raise UserError(f"{log.where} holds no episodes. Record some first.")
     roles = assign(part.names, {**log.columns, **choices}, part.where)
     taken = {*named_as("ignore", part.names, choices), *(name for columns in roles.values() for name in columns)}
-    others = [name for name in part.names if name not in taken and not _INDEX.fullmatch(name)]
+    others = [name for name in part.names if name not in taken and not ROW_NUMBERS.fullmatch(name)]
     unfit = _of_other_length(part, roles, others)
     if unfit:
         logger.warning("These arrays do not have a row for each step, and are left out: %s.", ", ".join(unfit))
@@ -51,7 +51,8 @@ def _of_other_length(part: Part, roles: Roles, names: Sequence[str]) -> list[str
     """States may have one row more than actions: the last one arrived in."""
     if not part.lengths:
         return []
-    states, actions = (part.lengths[columns[0]] for columns in (_first_state(roles), roles["action"]))
+    states = part.lengths[_first_state(roles)[0]]
+    actions = part.lengths[roles["action"][0]] if "action" in roles else states
     return [name for name in names if part.lengths[name] not in (states, actions if actions == states - 1 else states)]
 
 
@@ -156,7 +157,7 @@ class Reader:
         needed = [*(name for names in roles.values() for name in names), *self.layout.further]
         unwanted = [*self.layout.left_out, *named_as("ignore", part.names, self.layout.choices)]
         for name in sorted(set(needed) ^ set(part.names).difference(set(unwanted) - set(needed))):
-            if not _INDEX.fullmatch(name):
+            if not ROW_NUMBERS.fullmatch(name):
                 raise UserError(
                     f"{part.where} {'lacks' if name in needed else 'has'} the column {name}, unlike "
                     f"{self.places[0]}. Give all the same columns, or say --column ignore={name}."

@@ -37,21 +37,27 @@ def assign(names: Sequence[str], choices: Choices, where: str) -> Roles:
     roles = {role: _chosen(role, choice, names, where) for role, choice in chosen.items() if role != "ignore"}
     taken = {*named_as("ignore", names, choices), *(name for columns in roles.values() for name in columns)}
     free = [name for name in names if name not in taken]
-    for role, usual in _USUAL.items():
+    for role in _USUAL:
         if role not in roles:
-            roles[role] = _usual(role, [tier.split() for tier in usual.split("|")], free, where)
+            roles[role] = usual(role, free, where)
     for state in STATES:
         if roles[state] and f"next_{state}" not in roles:
-            roles[f"next_{state}"] = _following(state, roles[state], free, where)
+            roles[f"next_{state}"] = following(state, roles[state], free, where)
     roles = {role: columns for role, columns in roles.items() if columns}
     _check(roles, names, where)
     _check_flags(roles, names, set(chosen), where)
     return roles
 
 
+def usual(role: str, names: Sequence[str], where: str) -> list[str]:
+    """Those of `names` that the role usually has."""
+    return _usual(role, [tier.split() for tier in _USUAL[role].split("|")], names, where)
+
+
 def is_header(names: Sequence[str], choices: Choices) -> bool:
-    """Whether these words name the actions, which every log has."""
-    return any(named_as("action", names, each) for each in (choices, {"action": _any_usual("action")}))
+    """Whether these words name the actions or the observations."""
+    roles = "action", "observation"
+    return any(named_as(role, names, each) for role in roles for each in (choices, {role: _any_usual(role)}))
 
 
 def named_as(role: str, names: Sequence[str], choices: Choices) -> list[str]:
@@ -100,7 +106,7 @@ def _chosen(role: str, choice: str | Sequence[str], names: Sequence[str], where:
     for word in _words(choice, names):
         found = _meant(word, names)
         if not found:
-            raise UserError(f"--column {role}={word} names no column of {where}, which has: {_listed(names)}.")
+            raise UserError(f"--column {role}={word} names no column of {where}, which has: {listed(names)}.")
         columns += _one_vector(role, found, where)
     return columns
 
@@ -134,7 +140,7 @@ def _either(role: str, first: str, second: str, where: str) -> UserError:
     return UserError(f"In {where}, {first} or {second} could be the {role}. Say which with --column {role}=NAME.")
 
 
-def _following(state: str, columns: list[str], names: Sequence[str], where: str) -> list[str]:
+def following(state: str, columns: list[str], names: Sequence[str], where: str) -> list[str]:
     """The columns that hold a state one step later: `next_speed` for `speed`, or those with a usual name."""
     by_plain = {_plain(name): name for name in names}
     twins = [by_plain.get(f"next{_plain(name)}") or by_plain.get(f"{_plain(name)}next") for name in columns]
@@ -154,12 +160,12 @@ def _check(roles: Roles, names: Sequence[str], where: str) -> None:
     for needed in (("observation", "pixels"), ("action",)):
         if not any(role in roles for role in needed):
             raise UserError(
-                f"{where} has no column known as the {needed[0]}, only: {_listed(names)}. "
+                f"{where} has no column known as the {needed[0]}, only: {listed(names)}. "
                 f"Name one or several with --column {needed[0]}=NAME,NAME."
             )
     for role in _SINGLE:
         if len(roles.get(role, ())) > 1:
-            raise UserError(f"In {where}, the {role} would be {_listed(roles[role])}. Name one: --column {role}=NAME.")
+            raise UserError(f"In {where}, the {role} would be {listed(roles[role])}. Name one: --column {role}=NAME.")
     if any(f"next_{state}" in roles for state in STATES):
         for state in STATES:
             if (state in roles) != (f"next_{state}" in roles):
@@ -184,5 +190,5 @@ def _check_flags(roles: Roles, names: Sequence[str], chosen: set[str], where: st
         )
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return ", ".join([repr(name[:40])[1:-1] for name in names[:30]] + ["…"] * (len(names) > 30)) or "none"

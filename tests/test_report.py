@@ -343,6 +343,7 @@ def test_the_page_is_whole_and_names_stay_text(tmp_path):
     sweep.add(1, 2, task=MARKUP, finetunes=True, settings={"mode": "offline"}, **odd)
     film(sweep.run("t1"))
     write_run(tmp_path / "runs" / MARKUP, {0: 0, 100: 1})
+    Run.open(tmp_path / "runs" / MARKUP).metrics.append({"step": 100, "loss": 1})
     sweep.report()
     tdj.report(tmp_path / "runs")
 
@@ -356,6 +357,7 @@ def test_the_page_is_whole_and_names_stay_text(tmp_path):
         assert page.get_attribute(".bars span", "title").startswith(f"{odd['dataset']}, {MARKUP}")
         assert page.evaluate(planted) == 0
         page.goto(urls[1])
+        assert page.evaluate("document.querySelector('#training img').naturalWidth > 0")
         assert page.text_content("#trials code") == MARKUP
         assert page.evaluate(planted) == 0
     assert (errors, requests) == ([], urls)

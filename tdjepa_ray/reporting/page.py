@@ -7,6 +7,7 @@ from typing import NamedTuple, get_args
 import jinja2
 
 from tdjepa_ray.reporting import plots, tables
+from tdjepa_ray.reporting.curves import learning_curve
 from tdjepa_ray.reporting.documents import SIGNATURE
 from tdjepa_ray.reporting.findings import Findings
 from tdjepa_ray.reporting.finetuning import Panel
@@ -43,10 +44,18 @@ def as_html(findings: Findings, folder: Location) -> str:
         pens=pens,
         charts={row: _of_row(row, pens) for row in findings.rows},
         tuned=[(panel, _of_panel(panel, variants)) for panel in findings.panels],
+        training=_training(findings),
         videos=embedded,
         videos_left_out=left_out,
         results=sorted(findings.results, key=lambda each: (get_args(State).index(each.state), each.trial.name)),
     )
+
+
+def _training(findings: Findings) -> bytes | None:
+    """A lone run's metrics, which are all there is to see of one that has no simulator."""
+    result, *others = findings.results
+    metrics = result.run.metrics.read() if result.run and not others else []
+    return learning_curve("", "", [], metrics) if metrics else None
 
 
 def _of_row(row: Row, pens: Mapping[str, Pen]) -> Chart | None:

@@ -41,8 +41,8 @@ def pens(names: Sequence[str]) -> dict[str, Pen]:
 def draw(curves: Mapping[str, Curve], looks: Mapping[str, Pen], axis: str, unit: str) -> bytes:
     """Each curve's mean, in a band of one standard error."""
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(3.6, 2.5))
-        panel = figure.add_axes((0.155, 0.17, 0.8, 0.8), xlabel=axis, ylabel=unit)
+        figure = Figure(figsize=(3.9, 2.6))
+        panel = figure.add_axes((0.175, 0.17, 0.785, 0.8), xlabel=axis, ylabel=unit)
         for name, curve in curves.items():
             colour, dash = looks[name]
             steps, estimates = list(curve), curve.values()
@@ -50,8 +50,10 @@ def draw(curves: Mapping[str, Curve], looks: Mapping[str, Pen], axis: str, unit:
             panel.fill_between(steps, lows, highs, color=colour, alpha=0.16, linewidth=0)
             marker = "." if len(steps) < 4 else ""
             panel.plot(steps, [each.mean for each in estimates], color=colour, linestyle=dash, marker=marker)
-        panel.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(5, integer=True))
-        panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        panel.xaxis.set(
+            major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True)
+        )
+        panel.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         panel.margins(x=0.02)
         figure.savefig(picture := io.BytesIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type"]))
     return picture.getvalue()

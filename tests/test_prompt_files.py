@@ -18,6 +18,7 @@ STATES, REWARDS = toy.observe(toy.GOALS[:3]), np.float32([0.5, 0, 2])
 FORMS = {
     "named.csv": lambda file, table: table.iloc[:, ::-1].assign(note="a, b").to_csv(file),
     "pandas.csv": lambda file, table: pd.DataFrame(table.to_numpy()).to_csv(file),
+    "trailing.csv": lambda file, table: np.savetxt(file, table, delimiter=";", newline=";\n"),
     "numpy.txt": lambda file, table: np.savetxt(file, table.to_numpy().squeeze()),
     "numbered.tsv": lambda file, table: table.rename(columns={c: f"obs_{k}" for k, c in enumerate(COLUMNS)}).to_csv(
         file, sep="\t"
@@ -93,6 +94,7 @@ def test_frames_come_from_images_in_the_order_of_their_numbers(tmp_path):
         ("goal", "a.csv", "", "a.csv"),
         ("demo", "a.csv", "cos a,cos b,sin a,sin b\n", "holds no observations"),
         ("demo", "a.csv", "1,,3,4\n1,2,3,4", "line 1, 1 is empty"),
+        ("demo", "a.csv", "1.5,#DIV/0!,3,4\n1,2,3,4", "line 1, 1 holds '#DIV/0!'"),
         ("demo", "a.csv", "1,2,3,4\n1,2,x,4", "line 2, 2 holds 'x'"),
         ("labels", "a.csv", "cos a,cos b,sin a,sin b\n1,2,3,4", "needs one column of labels"),
         ("labels", "a.csv", "cos a,cos b,sin a,sin b,good\n1,2,3,4,1\n1,2,3,4,", "line 3, good is empty"),

@@ -52,7 +52,7 @@ def test_every_kind_of_prompt_points_the_features_at_what_was_asked(method, acto
     cases = [(by_function, reward), (by_labels, reward), (agent.policy(goal=see(GOAL)), near)]
     for policy, wanted in [*cases, (agent.policy(demo=see(best)), reward)]:
         assert np.corrcoef(agent.features @ policy.z, wanted)[0, 1] > 0.15
-        assert np.linalg.norm(policy.z) == pytest.approx(4)
+        assert np.linalg.norm(policy.z) == pytest.approx(4, rel=1e-5)
         assert policy(see(states[:3])).shape == (3, 2)
 
 

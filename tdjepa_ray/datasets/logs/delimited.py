@@ -53,11 +53,11 @@ def _form(file: Location, choices: Choices) -> _Form:
     widest = sorted(range(len(splits)), key=lambda k: (sum(map(bool, splits[k][1])) < 2, -len(splits[k][1])))
     header = next((k for k in widest if is_header(splits[k][1], choices)), widest[0])
     delimiter, names = splits[header]
-    start, places = header + 1, [str(k) for k in range(len(names))]
-    # Numbers are a row and no header, unless they count the columns as pandas does.
-    counting = len(names) > 2 and names in (places, ["", *places[:-1]])
-    if _only_numbers(names) and not (counting and any(lines[start:])):
-        start, names = header, places
+    start, rows = header + 1, [line.strip(" ") for line in lines[header : header + _TITLE_LINES] if line.strip()]
+    if not is_header(names, choices) and _is_row(names, alone=len(rows) == 1):
+        start, names = header, [str(k) for k in range(len(names))]
+        if all(row.endswith(delimiter) for row in rows):
+            names[-1] = ""
     cells = (cell for line in lines[start : header + 1000] for cell in line.replace('"', "").split(delimiter))
     # 1,234 alone could be a thousand.
     commas = (re.match(_WITH_COMMA, cell) and not re.match(_THOUSANDS, cell) for cell in cells if "," in cell)
@@ -69,6 +69,14 @@ def _split(line: str) -> tuple[str, list[str]]:
     plain = (each for each in ";\t| " if each in line.strip() and _only_numbers(line.split(each)))
     delimiter = next(plain, None) or max(_DELIMITERS, key=re.sub(r'"[^"]*"', "", line).count)
     return delimiter, [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+
+
+def _is_row(cells: list[str], alone: bool) -> bool:
+    """Whether a first line holds values and not names. pandas names columns by counting them."""
+    places = [str(k) for k in range(len(cells))]
+    if len(cells) > 2 and cells in (places, ["", *places[:-1]]):
+        return alone
+    return _only_numbers(cells) or any(_only_numbers([cell]) and not cell.isalnum() for cell in cells)
 
 
 def _only_numbers(cells: Sequence[str]) -> bool:

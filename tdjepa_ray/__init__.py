@@ -14,15 +14,36 @@ if TYPE_CHECKING:
     from tdjepa_ray.api import data
     from tdjepa_ray.api.doctor import doctor
     from tdjepa_ray.api.evaluate import evaluate as eval
+    from tdjepa_ray.api.finetune import finetune
+    from tdjepa_ray.api.prompt import prompt, rl_module
+    from tdjepa_ray.api.report import report
+    from tdjepa_ray.api.sweep import sweep
     from tdjepa_ray.api.train import quickstart, train
     from tdjepa_ray.policy.trained import load
 
-__all__ = ["TdjepaError", "UserError", "data", "doctor", "domain", "eval", "load", "quickstart", "train"]
+__all__ = [
+    "TdjepaError",
+    "UserError",
+    "data",
+    "doctor",
+    "domain",
+    "eval",
+    "finetune",
+    "load",
+    "prompt",
+    "quickstart",
+    "report",
+    "rl_module",
+    "sweep",
+    "train",
+]
 
 _LAZY = {
     "data": ("api.data", None),
     "doctor": ("api.doctor", "doctor"),
     "eval": ("api.evaluate", "evaluate"),
+    "finetune": ("api.finetune", "finetune"),
+    "sweep": ("api.sweep", "sweep"),
     "load": ("policy.trained", "load"),
     "prompt": ("api.prompt", "prompt"),
     "report": ("api.report", "report"),

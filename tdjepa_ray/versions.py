@@ -1,10 +1,12 @@
 """The versions that datasets and runs record."""
 
+from functools import cache
 from importlib import metadata
 
 _PACKAGES = ("tdjepa-ray", "torch", "ray", "mujoco", "dm_control", "ogbench", "gymnasium", "numpy", "pyarrow")
 
 
+@cache
 def installed_versions() -> dict[str, str]:
     """Each package's version, without importing it. One that is not installed is left out."""
     return {name: found.version for name in _PACKAGES for found in list(metadata.distributions(name=name))[:1]}

@@ -3,9 +3,11 @@
 import json
 import os
 import time
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
+import psutil
 import pytest
 
 TINY = {
@@ -58,6 +60,16 @@ def need_rendering():
 
 def lines(file):
     return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def actors(title):
+    """This process's Ray workers whose title begins so."""
+
+    def has_it(process):
+        with suppress(psutil.NoSuchProcess):
+            return " ".join(process.cmdline()).startswith(f"ray::{title}")
+
+    return list(filter(has_it, psutil.Process().children(recursive=True)))
 
 
 def outcome(run):

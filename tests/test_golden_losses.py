@@ -70,6 +70,8 @@ class RecordedDraws:
     def permutation(self, count):
         return self.permutations.pop(0)
 
+    partners = permutation
+
     def uniform(self, *shape):
         return (~self.coins.pop(0)).float()
 

@@ -18,6 +18,7 @@ from support import exorl_episode, tiny, write_exorl
 
 import tdjepa_ray as tdj
 from tdjepa_ray.datasets.archives import open_archive
+from tdjepa_ray.runs.run import Run
 from tdjepa_ray.storage import Location, leases
 
 # Set while the tests are collected, so that the workers of the shared Ray inherit them.
@@ -86,6 +87,7 @@ def test_a_claim_that_wrote_nothing_leaves_nothing(s3):
 
 HOLD = """
 import sys, time
+from tdjepa_ray.runs.run import Run
 from tdjepa_ray.storage import Location, leases
 leases.SECONDS = 3.0
 with Location.of(sys.argv[1]).claim((), "dataset"):
@@ -111,13 +113,16 @@ def test_a_live_writer_keeps_its_lease_and_a_killed_one_loses_it(s3, monkeypatch
         assert not left.exists()
 
 
-def test_a_writer_that_slept_past_its_lease_writes_no_more(s3, monkeypatch):
+def test_a_writer_that_slept_past_its_lease_goes_on_unless_another_took_over(s3, monkeypatch):
     folder, now = Location.of(s3("bucket/lapsed")), time.time
     threads = threading.active_count()
     with folder.claim((), "dataset"):
         (folder / "a").write(b"in time")
         monkeypatch.setattr(time, "time", lambda: now() + leases.SECONDS)
-        for change in ((folder / "a").remove, lambda: (folder / "b").write(b"late")):
+        (folder / "a").write(b"late, but no other writer has come")
+        next(child for child in folder.children() if child.name.endswith(leases.SUFFIX)).remove()  # as one would
+        monkeypatch.setattr(time, "time", lambda: now() + 2 * leases.SECONDS)
+        for change in ((folder / "a").remove, lambda: (folder / "deep" / "b").write(b"late")):
             with pytest.raises(tdj.TdjepaError, match="could not be renewed"):
                 change()
     assert [child.name for child in folder.children()] == ["a"]
@@ -153,7 +158,12 @@ def test_a_dataset_goes_from_s3_to_s3_and_trains_from_there(cluster, tdjepa, s3,
     assert pq.read_table(made["path"]).num_rows == 63
     assert json.loads(tdjepa("data", "info", made["path"], "--json").out)["content_hash"] == made["content_hash"]
 
-    assert tdj.train(made["path"], tmp_path / "run", steps=2, set=tiny()).step == 2
-    config = (tmp_path / "run" / "config.json").read_text()
+    run = s3("bucket/run")
+    assert tdj.train(made["path"], run, steps=10, set=tiny()).run == run
+    assert tdj.train(made["path"], run, steps=20).step == tdj.load(run).step == 20
+    assert [line["step"] for line in Run.open(run).metrics.read()] == [10, 20]
+    assert tdjepa("report", run).status == 0
+    assert (Location.of(run) / "report.html").exists()
+    config = (Location.of(run) / "config.json").read().decode()
     assert json.loads(config)["data"]["location"] == made["path"]
     assert SECRET not in config + (Location.of(made["path"]) / "_manifest.json").read().decode()

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import ray
 import toy
-from support import as_options, exorl_episode, lines, need_rendering, outcome, tiny, wait_until, write_exorl
+from support import actors, as_options, exorl_episode, lines, need_rendering, outcome, tiny, wait_until, write_exorl
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tdjepa_ray as tdj
@@ -146,15 +146,6 @@ def test_a_corrupt_checkpoint_is_refused_for_eval_and_retrained(tdjepa, train, r
 
 
 def test_a_killed_learner_and_a_killed_evaluator_are_restarted(cheetah_data, tmp_path, caplog):
-    def actors(name):
-        return [each for each in psutil.Process().children(recursive=True) if title(each).startswith(f"ray::{name}")]
-
-    def title(process):
-        try:
-            return " ".join(process.cmdline())
-        except psutil.NoSuchProcess:
-            return ""
-
     settings = {"steps": 900, "eval_every": 300, "checkpoint_every": 200, "set": tiny()}
     with ThreadPoolExecutor() as threads:
         training = threads.submit(tdj.train, cheetah_data, tmp_path / "killed", **settings)
@@ -218,6 +209,9 @@ def test_the_pipeline_labels_the_state_arrived_in_and_stops_at_the_cap(cluster, 
         (["--cpus", 0], ["--cpus 0"]),
         (["--cpus", 9999], ["--cpus 9999"]),
         (["--gpus", 99], ["--gpus 99"]),
+        (["--learners", 3], ["cannot share a batch_size of 256"]),
+        (["--learners", 256], ["--learners 256 is more than"]),
+        (["--method", "finetune"], ["tdjepa finetune"]),
         (["--data", "/nowhere"], ["/nowhere does not exist"]),
     ],
 )
@@ -247,7 +241,6 @@ def test_other_data_a_second_writer_and_a_foreign_folder_are_refused(tdjepa, tra
     with Location.of(run).claim(("config.json",), "run"):
         train().assert_refused("Another process")
     train("--out", cheetah_data).assert_refused("is not a run")
-    train("--out", "fsspec+memory://runs/a").assert_refused("local or mounted disk")
     tdjepa("eval", cheetah_data).assert_refused("is not a run")
     tdjepa("eval", run, "--checkpoint", 7).assert_refused("0, 20, 40, 60")
 

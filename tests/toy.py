@@ -60,7 +60,7 @@ def random_walks(episodes=200):
     return lengths, columns | {"terminated": np.zeros(len(observation), bool)}
 
 
-def new_learner(method, settings, checkpoint=None, host=False, device="cpu"):
+def new_learner(method, settings, checkpoint=None, host=False, device="cpu", initial=None):
     lengths, columns = random_walks()
     statistics = Statistics.of(columns["observation"])
     if settings.get("pixels"):
@@ -85,7 +85,7 @@ def new_learner(method, settings, checkpoint=None, host=False, device="cpu"):
     learner = Learner(config, replace(layout, kind="host") if host else layout, statistics, device)
     learner.columns = columns
     fill(learner, layout.loads(int(safetensors.torch.load(checkpoint[TRAINING])["step"]) if checkpoint else 0))
-    learner.start(checkpoint)
+    learner.start(checkpoint, initial)
     return learner
 
 

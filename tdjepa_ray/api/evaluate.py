@@ -3,10 +3,12 @@
 import os
 import sys
 from contextlib import closing
+from threading import Event
 
 from tdjepa_ray.errors import check_count
 from tdjepa_ray.evaluation.evaluator import Evaluator
 from tdjepa_ray.evaluation.rollouts import summarise
+from tdjepa_ray.methods import method_class
 from tdjepa_ray.networks.process import one_thread
 from tdjepa_ray.policy.rewards import Rewards
 from tdjepa_ray.policy.tasks import Names, Tasks
@@ -47,21 +49,22 @@ def evaluate(
     groups = evaluator.groups
     connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     if len(groups) > 1 or connected or address or os.environ.get("RAY_ADDRESS"):
-        line, film = _on_ray(evaluator, step, weights, video, address)
+        line, film = _on_ray(evaluator, opened.name, step, weights, video, address)
     else:  # starting a cluster for one batch would take longer than the batch
         with one_thread():
             line = summarise(step, evaluator.score(step, weights, groups[0]))
             film = evaluator.film(step, weights, None) if video else None
     line |= {"score_name": asked.score_name, "self_collected": config.data.source.self_collected}
+    line |= {"zero_shot": False} if method_class(config.method).needs_reward else {}
     if film:
         file = opened.video_file(step, seed, asked.names if asked.chosen else None)
         file.write(film)
-        line["video"] = file.path
+        line["video"] = str(file)
     return line
 
 
 def _on_ray(
-    evaluator: Evaluator, step: int, weights: bytes, video: bool, address: str | None
+    evaluator: Evaluator, name: str, step: int, weights: bytes, video: bool, address: str | None
 ) -> tuple[Line, bytes | None]:
     from tdjepa_ray.runtime.cluster import connect
     from tdjepa_ray.runtime.evaluators import EvaluatorPool
@@ -70,8 +73,8 @@ def _on_ray(
     with connect(address):
         bundles = evaluator_bundles(len(evaluator.groups))
         bundles = drawing(bundles) if evaluator.config.pixels and free_gpus() >= 1 else bundles
-        with reserve(bundles) as places, closing(EvaluatorPool(places)) as pool:
-            pool.serve(evaluator)
+        with reserve(bundles) as places, closing(EvaluatorPool(places, name)) as pool:
+            pool.serve(evaluator, name)
             pool.submit(step, lambda: weights)
-            [line] = pool.finished(wait=True)
+            [line] = pool.finished(until=Event())
             return line, pool.film(step, lambda: weights, None) if video else None

@@ -11,33 +11,53 @@ from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.config.settings import FREE_ON_RESUME
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.methods import method_class, method_name
+from tdjepa_ray.methods import FINETUNE, method_class, method_name
+from tdjepa_ray.methods.agent import new_trunk
 from tdjepa_ray.policy.rewards import Rewards
 from tdjepa_ray.policy.tasks import Names, Tasks
 from tdjepa_ray.runs.config import DataFacts, RunConfig
 from tdjepa_ray.runs.run import CONFIG, Run
+from tdjepa_ray.runtime.job import Job
 from tdjepa_ray.storage import Location
 from tdjepa_ray.versions import installed_versions
 
 
-def plan_run(
+def plan_training(
+    folder: Location,
+    dataset: Dataset,
+    method: str | None,
+    preset: str | None,
+    explicit: Mapping[str, Any],
+    names: Names,
+    rewards: Rewards | None,
+    env: str | domains.Domain | None,
+) -> Job:
+    config = _plan_run(folder, dataset, method, preset, explicit)
+    if config.method == FINETUNE:
+        raise UserError(f"{FINETUNE} is a command of its own. Use `tdjepa finetune` to start or continue such a run.")
+    config, tasks = plan_tasks(config, dataset, names, rewards, env)
+    return Job(Run(folder, config), dataset, tasks)
+
+
+def _plan_run(
     folder: Location, dataset: Dataset, method: str | None, preset: str | None, explicit: Mapping[str, Any]
 ) -> RunConfig:
     """What is None, or not in `explicit`, comes from the run in `folder` if there is one, or else from the preset."""
     method = method and method_name(method)
     preset = preset and Situation(preset.strip().lower()).preset
     if (folder / CONFIG).exists():
-        return _continued(Run.open(folder), dataset, method, preset, explicit)
+        return continued(Run.open(folder), dataset, method, preset, explicit)
     config = _new(dataset, method or "td-jepa", preset or "small", explicit)
     settings = config.typed_settings()
     dataset.lengths(settings.episodes)
-    with torch.device("meta"):  # frames too small for the trunk are found by building it
-        method_class(config.method)(settings, *config.network_sizes)
+    if settings.pixels and config.data.frame_shape:
+        with torch.device("meta"):  # frames too small for the trunk are found by building it
+            new_trunk(settings, config.data.frame_shape)
     return config
 
 
 def plan_tasks(
-    config: RunConfig, dataset: Dataset, names: Names, rewards: Rewards | None, env: str | None
+    config: RunConfig, dataset: Dataset, names: Names, rewards: Rewards | None, env: str | domains.Domain | None
 ) -> tuple[RunConfig, Tasks]:
     """Those that are asked for, or else the run's, and the configuration that records them."""
     tasks = Tasks.of(config, names, rewards, env) if names or rewards else Tasks.stored(config, env)
@@ -90,7 +110,7 @@ def _new(dataset: Dataset, method: str, preset: str, explicit: Mapping[str, Any]
     )
 
 
-def _continued(
+def continued(
     run: Run, dataset: Dataset, method: str | None, preset: str | None, explicit: Mapping[str, Any]
 ) -> RunConfig:
     stored, data = run.config, DataFacts.of(dataset)
@@ -109,6 +129,7 @@ def _continued(
         raise UserError(
             f"{run.folder} has reached step {reached}, so --steps {settings.steps} is too few. Ask for more."
         )
+    data = stored.data.model_copy(update={"location": data.location, "source": data.source})
     return stored.model_copy(update={"settings": settings.model_dump(mode="json"), "data": data})
 
 

@@ -9,9 +9,27 @@ from typer import Argument, Option
 import tdjepa_ray as tdj
 from tdjepa_ray.cli import tables
 from tdjepa_ray.cli.data import data
-from tdjepa_ray.cli.options import Address, Env, Json, Rewards, Settings, Tasks, settings_of
+from tdjepa_ray.cli.finetuning import finetune
+from tdjepa_ray.cli.options import (
+    Address,
+    CheckpointEvery,
+    Cpus,
+    Env,
+    EvalEvery,
+    Gpus,
+    Json,
+    Learners,
+    Memory,
+    Rewards,
+    RunOut,
+    Settings,
+    Steps,
+    Tasks,
+    settings_of,
+)
 from tdjepa_ray.cli.prompting import prompt
 from tdjepa_ray.cli.reporting import report
+from tdjepa_ray.cli.sweeping import sweep
 
 app = typer.Typer(
     help="Train one agent on reward-free transitions, then have it act for any reward.",
@@ -46,7 +64,7 @@ def doctor(address: Address = None, as_json: Json = False) -> None:
 @app.command()
 def train(
     dataset: Annotated[str, Option("--data", metavar="DIR", help="The dataset.")],
-    out: Annotated[str, Option(metavar="RUN", help="The run's folder. The same command continues it.")],
+    out: RunOut,
     method: Annotated[str | None, Option(help="td-jepa (default), or one of docs/methods.md.")] = None,
     preset: Annotated[str | None, Option(help="small (default) or paper.")] = None,
     pixels: Annotated[bool, Option("--pixels", help="Learn from frames. Default: if the data has no states.")] = False,
@@ -54,14 +72,15 @@ def train(
     rewards: Rewards = None,
     env: Env = None,
     episodes: Annotated[int | None, Option(help="Train on the first N episodes. Default: all.")] = None,
-    steps: Annotated[int | None, Option(help="Updates in all.")] = None,
-    eval_every: Annotated[int | None, Option(help="Updates between evaluations; 0: never.")] = None,
-    checkpoint_every: Annotated[int | None, Option(help="Updates between checkpoints.")] = None,
+    steps: Steps = None,
+    eval_every: EvalEvery = None,
+    checkpoint_every: CheckpointEvery = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
     settings: Settings = None,
-    memory: Annotated[str | None, Option(metavar="SIZE", help="The most that the data may take, such as 8GB.")] = None,
-    cpus: Annotated[int | None, Option(help="The learner's threads. Default: half a node, up to 4.")] = None,
-    gpus: Annotated[int | None, Option(help="0 or 1. Default: 1 if the cluster has a GPU.")] = None,
+    memory: Memory = None,
+    learners: Learners = 1,
+    cpus: Cpus = None,
+    gpus: Gpus = None,
     address: Address = None,
 ) -> None:
     """Train an agent on a dataset, evaluating it zero-shot as it learns."""
@@ -81,6 +100,7 @@ def train(
         seed=seed,
         set=settings_of(settings),
         memory=memory,
+        learners=learners,
         cpus=cpus,
         gpus=gpus,
         address=address,
@@ -117,4 +137,6 @@ def evaluate(
 
 
 app.command()(prompt)
+app.command()(finetune)
+app.command()(sweep)
 app.command()(report)

@@ -3,13 +3,14 @@
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
 
 from tdjepa_ray import progress
+from tdjepa_ray.cli.tables import plain
 
 _SECONDS_BETWEEN_LINES = 15
+_SECONDS_BETWEEN_TABLES = 60
 
 
 class _Notes(logging.Handler):
@@ -23,9 +24,11 @@ def showing_progress() -> Iterator[None]:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     token = progress.display.set(_bar if sys.stderr.isatty() else _lines)
+    table_token = progress.tables.set(_live_table if sys.stderr.isatty() else _logged_table)
     try:
         yield
     finally:
+        progress.tables.reset(table_token)
         progress.display.reset(token)
         logger.removeHandler(handler)
 
@@ -40,7 +43,7 @@ class _Pace:
         if done > self.first:
             rate = (done - self.first) / elapsed
             seconds, word = (elapsed, "taken") if done >= self.total else ((self.total - done) / rate, "left")
-            parts += [f"{rate:,.{0 if rate >= 100 else 1}f}/s", f"{timedelta(seconds=round(seconds))} {word}"]
+            parts += [f"{rate:,.{0 if rate >= 100 else 1}f}/s", f"{progress.duration(seconds)} {word}"]
         return "  ".join([*parts, remark]).rstrip()
 
 
@@ -67,3 +70,26 @@ def _lines(label: str, unit: str, total: int, done: int) -> Iterator[progress.Re
             printed = time.monotonic()
 
     yield report
+
+
+@contextmanager
+def _live_table(header: Sequence[str]) -> Iterator[progress.Table]:
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(console=Console(stderr=True), auto_refresh=False, redirect_stdout=False, transient=True) as live:
+        yield lambda summary, rows: live.update(Text(f"{summary}\n{plain(header, rows)}", no_wrap=True), refresh=True)
+
+
+@contextmanager
+def _logged_table(header: Sequence[str]) -> Iterator[progress.Table]:
+    printed = time.monotonic()
+
+    def show(summary: str, rows: Sequence[Sequence[str]]) -> None:
+        nonlocal printed
+        if rows and time.monotonic() - printed >= _SECONDS_BETWEEN_TABLES:
+            print(summary, plain(header, rows), sep="\n", file=sys.stderr, flush=True)
+            printed = time.monotonic()
+
+    yield show

@@ -16,10 +16,18 @@ Rewards = Annotated[
     list[str] | None,
     Option("--reward", metavar="FILE.py:NAME|COLUMN", help="A task of your own. May be repeated."),
 ]
-Env = Annotated[str | None, Option(metavar="ID", help="Evaluate in this Gymnasium environment, as ID or MODULE:ID.")]
+Env = Annotated[str | None, Option(metavar="ID", help="Act in this Gymnasium environment, as ID or MODULE:ID.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of docs/training.md. May be repeated.")
 ]
+RunOut = Annotated[str, Option(metavar="RUN", help="The run's folder. The same command continues it.")]
+Steps = Annotated[int | None, Option(help="Updates in all.")]
+EvalEvery = Annotated[int | None, Option(help="Updates between evaluations; 0: never.")]
+CheckpointEvery = Annotated[int | None, Option(help="Updates between checkpoints.")]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="The most that the data may take, such as 8GB.")]
+Learners = Annotated[int, Option(help="Learners that share each batch, each with a shard of the data.")]
+Cpus = Annotated[int | None, Option(help="A learner's threads. Default: half a node, up to 4.")]
+Gpus = Annotated[int | None, Option(help="For each learner, 0 or 1. Default: 1 if the cluster has a GPU.")]
 
 
 def pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:

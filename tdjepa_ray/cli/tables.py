@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tdjepa_ray.api.doctor import Finding
-    from tdjepa_ray.api.train import TrainResult
+    from tdjepa_ray.api.running import TrainResult
 
 _SELF_COLLECTED = "self-collected, so scores do not compare with the paper's"
 
@@ -20,17 +20,20 @@ def show_training(result: "TrainResult") -> None:
     if result.evaluation:
         label = "self-collected data" if result.self_collected else "data"
         beside = result.data_scores.keys() == result.evaluation["tasks"].keys()
-        _show_scores(result.evaluation, result.score_name, {label: result.data_scores} if beside else {})
+        first = result.first_evaluation
+        others = {"at step 0": first["tasks"]} if first and not result.zero_shot else {}
+        others |= {label: result.data_scores} if beside else {}
+        _show_scores(result.evaluation, result.score_name, result.zero_shot, others)
     else:
         names = {"held_out_td": "Held-out TD error", "td": "Training TD error", "measure": "Training TD error"}
         names["feature_rank"] = "Feature rank"
         show_facts({label: f"{result.metrics[key]:.4g}" for key, label in names.items() if key in result.metrics})
     facts = {"Data": _SELF_COLLECTED * result.self_collected, "Run": f"{result.run} (step {result.step:,})"}
-    show_facts(facts | {"Curve": result.curve, "Clip": result.clip})
+    show_facts(facts | {"Curve": result.curve, "Clip": result.clip, "Collected": result.collected})
 
 
 def show_evaluation(line: Mapping[str, Any]) -> None:
-    _show_scores(line, line["score_name"], {})
+    _show_scores(line, line["score_name"], line.get("zero_shot", True), {})
     show_facts({"Data": _SELF_COLLECTED * line["self_collected"], "Video": line.get("video")})
 
 
@@ -70,11 +73,13 @@ def show_findings(findings: Iterable["Finding"]) -> None:
             print(f"{'':<20}{each.remedy}")
 
 
-def _show_scores(line: Mapping[str, Any], score_name: str, beside: Mapping[str, Mapping[str, float]]) -> None:
+def _show_scores(
+    line: Mapping[str, Any], score_name: str, zero_shot: bool, beside: Mapping[str, Mapping[str, float]]
+) -> None:
     def shown(score: float) -> str:
         return format(score, ".1%" if score_name == "success" else ".0f" if abs(score) >= 10 else ".2g")
 
-    columns = {f"zero-shot {score_name}": line["tasks"], **beside}
+    columns = {"zero-shot " * zero_shot + score_name: line["tasks"], **beside}
     rows = [[task, *(shown(scores[task]) for scores in columns.values())] for task in line["tasks"]]
     means = ["mean", *(shown(statistics.mean(scores.values())) for scores in columns.values())]
     episodes = len(next(iter(line["episodes"].values())))
@@ -94,6 +99,13 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], footer: Seq
     for row in rows:
         table.add_row(*row)
     Console(markup=False, highlight=False).print(table)
+
+
+def plain(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Columns that are never wrapped or cut, for logs and for long lists."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def show_facts(facts: Mapping[str, str | None]) -> None:

@@ -38,7 +38,7 @@ def frames_recipe(
     painter = _Painter(source, manifest.source.domain, size)
     spans = pairwise(shard_borders(lengths + 1, min(SEGMENT, SHARD_BYTES // (3 * size**2))))
     jobs = [_Drawing(range(k, k + 1), partial(painter.paint, *span)) for k, span in enumerate(spans)]
-    return Recipe(origin, len(lengths), jobs, (manifest.action_low, manifest.action_high))
+    return Recipe(origin, len(lengths), jobs, (manifest.action_low, manifest.action_high), reads=source.folder)
 
 
 def shard_borders(sizes: np.ndarray, most_rows: int) -> list[int]:

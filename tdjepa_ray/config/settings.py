@@ -21,7 +21,7 @@ Horizon = Annotated[int, Field(ge=1, le=100)]
 # These do not change what is learned, so a resumed run may change them.
 FREE_ON_RESUME = frozenset(
     {"steps", "eval_every", "checkpoint_every", "log_every", "eval_episodes", "inference_samples"}
-    | {"clip", "precision", "compile", "memory"}
+    | {"clip", "precision", "compile", "memory", "envs_per_worker", "fragment_steps"}
 )
 
 
@@ -98,21 +98,26 @@ class Settings(pydantic.BaseModel):
             raise UserError(f"The setting {key}={values.get(key)} is not valid: {reason}.") from None
 
 
-class ZeroShotSettings(Settings):
-    """What every method with a task head and successor features has."""
+class SuccessorSettings(Settings):
+    """What every method with successor features has."""
 
     task_size: Size = Field(description="d, the size of ψ and z")
-    task_width: Width = Field(description="w of the task head ψ")
-    task_depth: Depth = Field(description="L of the task head ψ; 0: linear")
-    task_learning_rate: Rate = Field(description="η_ψ")
     successor_width: Width = Field(description="w of the successor networks and other predictors")
     successor_depth: Depth = Field(description="L of the successor networks and other predictors")
     actor_input: Literal["state_head", "trunk"] = Field(description="the actor reads φ, or what φ reads")
+
+
+class ZeroShotSettings(SuccessorSettings):
+    """What every method with a task head has."""
+
+    task_width: Width = Field(description="w of the task head ψ")
+    task_depth: Depth = Field(description="L of the task head ψ; 0: linear")
+    task_learning_rate: Rate = Field(description="η_ψ")
     goal_z_probability: Probability = Field(0.5, description="p_goal, the share of z taken from states' features")
     whiten_goal_z: bool = Field(False, description="multiply those features by the inverse of their second moment")
 
 
-class TwoEncoderSettings(ZeroShotSettings):
+class StateHeadSettings(Settings):
     """What every method with a state head of its own has."""
 
     state_encoder: bool = Field(True, description="false: φ is the identity")
@@ -120,6 +125,10 @@ class TwoEncoderSettings(ZeroShotSettings):
     state_width: Width = Field(description="w of the state head φ")
     state_depth: Depth = Field(description="L of the state head φ; 0: linear")
     state_learning_rate: Rate | None = Field(None, description="of the state head φ; none: η")
+
+
+class TwoEncoderSettings(StateHeadSettings, ZeroShotSettings):
+    """A task head and a state head."""
 
 
 class OrthonormalSettings(ZeroShotSettings):

@@ -42,7 +42,13 @@ def join_episodes(episodes: Sequence[Mapping[str, np.ndarray]], first_episode: i
     """Lay episodes end to end and number their rows. Each has one row more than it has transitions."""
     sizes = np.array([len(episode["action"]) for episode in episodes])
     columns = {name: np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}
-    return in_format(numbering(sizes, first_episode) | columns)
+    return in_format(columns | numbering(sizes, first_episode))
+
+
+def split_episodes(rows: Rows) -> list[Rows]:
+    borders = np.flatnonzero(rows["step"] == 0)[1:]
+    columns = {name: np.split(values, borders) for name, values in rows.items()}
+    return [dict(zip(columns, parts, strict=True)) for parts in zip(*columns.values(), strict=True)]
 
 
 def numbering(sizes: np.ndarray, first_episode: int) -> Rows:

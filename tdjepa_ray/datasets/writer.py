@@ -1,7 +1,7 @@
 """Writing a dataset shard by shard, so that the same command continues after an interruption."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -16,6 +16,7 @@ from tdjepa_ray.datasets.manifest import Column, Frozen, Manifest, Origin, Shard
 from tdjepa_ray.datasets.rows import Rows, check_columns, describe, digest, to_parquet
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.storage import Location
+from tdjepa_ray.storage.outages import repeatable
 from tdjepa_ray.versions import installed_versions
 
 _SUMMARY_KEY = "tdjepa.summary"
@@ -56,6 +57,7 @@ class Recipe:
     episodes: int
     jobs: Sequence[Job]
     action_bounds: Bounds | None = None  # by default, the range that the data shows
+    reads: Location | None = None  # what the jobs read, so that they run where it can be seen
 
 
 class Summary(Frozen):
@@ -68,6 +70,10 @@ class Summary(Frozen):
     first_step: int = 0  # a long episode goes on from the shard before
     last_action: list[float] | None = None  # which then counts as taken
     sizes: list[tuple[int, int]]  # run-length coded rows of each episode in this shard
+
+    @property
+    def transitions(self) -> int:
+        return sum((size - 1) * repeats for size, repeats in self.sizes) + (self.first_step > 0)
 
     def rows_by_episode(self) -> dict[int, int]:
         return dict(enumerate(np.repeat(*np.array(self.sizes).T).tolist(), start=self.first_episode))
@@ -101,8 +107,7 @@ class DatasetWriter:
             self._check_origin((folder / PLAN).read_model(Origin), "an unfinished dataset")
             for index in self._shards:
                 if self.file(index).exists():
-                    with self.file(index).open() as stream:
-                        self.summaries[index] = _summary(stream)
+                    self.summaries[index] = read_summary(self.file(index))
         else:
             (folder / PLAN).write_model(recipe.origin)
 
@@ -140,36 +145,10 @@ class DatasetWriter:
     def finish(self) -> Dataset:
         if not self.finished:
             self._remove_notes()
-            (self.folder / MANIFEST).write_model(self._manifest())
+            summaries = {self.file(index).name: self.summaries[index] for index in self._shards}
+            (self.folder / MANIFEST).write_model(manifest_of(summaries, self.recipe.origin, self.recipe.action_bounds))
         (self.folder / PLAN).remove()
         return Dataset.open(self.folder)
-
-    @_blaming_input()
-    def _manifest(self) -> Manifest:
-        summaries = [self.summaries[index] for index in self._shards]
-        sizes: Counter[int] = Counter()
-        shards = []
-        for index, summary in zip(self._shards, summaries, strict=True):
-            check_columns(summary.columns, summaries[0].columns, f"episode {summary.first_episode}", "episode 0")
-            sizes.update(rows := summary.rows_by_episode())
-            shards.append(Shard(file=self.file(index).name, rows=sum(rows.values()), digest=summary.digest))
-        parts = [summary.statistics for summary in summaries]
-        parts += [{"action": Statistics.of(np.array([a.last_action]))} for a, b in pairwise(summaries) if b.first_step]
-        statistics = {name: Statistics.merged([part[name] for part in parts if name in part]) for name in parts[0]}
-        low, high = _action_bounds(statistics["action"], self.recipe)
-        return Manifest(
-            content_hash=sum_digests(shard.digest for shard in shards),
-            episodes=len(sizes),
-            transitions=sizes.total() - len(sizes),
-            source=self.recipe.origin,
-            versions=installed_versions(),
-            columns=summaries[0].columns,
-            action_low=low,
-            action_high=high,
-            statistics=statistics,
-            episode_lengths=run_lengths(size - 1 for size in sizes.values()),
-            shards=shards,
-        )
 
     def _check_origin(self, stored: Origin, what: str) -> None:
         old, new = (origin.model_dump(exclude={"details"}) | origin.details for origin in (stored, self.recipe.origin))
@@ -193,19 +172,54 @@ class DatasetWriter:
                 child.remove()
 
 
+@_blaming_input()
+def manifest_of(files: Mapping[str, Summary], origin: Origin, bounds: Bounds | None) -> Manifest:
+    """For shards in that order. Without `bounds`, actions have the range that the data shows."""
+    summaries = list(files.values())
+    sizes: Counter[int] = Counter()
+    shards = []
+    for name, summary in files.items():
+        check_columns(summary.columns, summaries[0].columns, f"episode {summary.first_episode}", "episode 0")
+        sizes.update(rows := summary.rows_by_episode())
+        shards.append(Shard(file=name, rows=sum(rows.values()), digest=summary.digest))
+    parts = [summary.statistics for summary in summaries]
+    parts += [{"action": Statistics.of(np.array([a.last_action]))} for a, b in pairwise(summaries) if b.first_step]
+    statistics = {name: Statistics.merged([part[name] for part in parts if name in part]) for name in parts[0]}
+    low, high = _action_bounds(statistics["action"], bounds, origin.domain)
+    return Manifest(
+        content_hash=sum_digests(shard.digest for shard in shards),
+        episodes=len(sizes),
+        transitions=sizes.total() - len(sizes),
+        source=origin,
+        versions=installed_versions(),
+        columns=summaries[0].columns,
+        action_low=low,
+        action_high=high,
+        statistics=statistics,
+        episode_lengths=run_lengths(size - 1 for size in sizes.values()),
+        shards=shards,
+    )
+
+
+@repeatable
+def read_summary(file: Location) -> Summary:
+    with file.open() as stream:
+        return _summary(stream)
+
+
 def _summary(stream: pa.NativeFile) -> Summary:
     return Summary.model_validate_json(pq.read_schema(stream).metadata[_SUMMARY_KEY.encode()])
 
 
-def _action_bounds(actions: Statistics, recipe: Recipe) -> Bounds:
+def _action_bounds(actions: Statistics, bounds: Bounds | None, domain: str | None) -> Bounds:
     """The domain's. Otherwise the range that the data shows, which a policy then never leaves."""
-    if recipe.action_bounds is None:
+    if bounds is None:
         return actions.low, actions.high
-    for entry, (low, high) in enumerate(zip(*recipe.action_bounds, strict=True)):
+    for entry, (low, high) in enumerate(zip(*bounds, strict=True)):
         for value in (actions.low[entry], actions.high[entry]):
             if abs(value - (low + high) / 2) > 1.001 * (high - low) / 2:
                 raise UserError(
-                    f"The actions reach {value:.4g} in entry {entry}, but those of {recipe.origin.domain} lie in "
+                    f"The actions reach {value:.4g} in entry {entry}, but those of {domain} lie in "
                     f"[{low:g}, {high:g}]. Check the domain."
                 )
-    return recipe.action_bounds
+    return bounds

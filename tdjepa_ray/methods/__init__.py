@@ -1,5 +1,6 @@
 """One file per method. Other packages add theirs through the entry point group `tdjepa_ray.methods`."""
 
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING
 
@@ -26,10 +27,13 @@ BUILT_IN = {
     "spr": "spr:Spr",
     "td3": "td3:Td3",
 }
+FINETUNE = "finetune"  # the method of every run that `tdjepa finetune` makes
 
 
+@cache
 def _registry() -> dict[str, EntryPoint]:
-    built_in = {name: EntryPoint(name, f"{__name__}.{place}", _GROUP) for name, place in BUILT_IN.items()}
+    places = BUILT_IN | {FINETUNE: "finetune:Finetune"}
+    built_in = {name: EntryPoint(name, f"{__name__}.{place}", _GROUP) for name, place in places.items()}
     return built_in | {entry.name: entry for entry in entry_points(group=_GROUP) if entry.name not in built_in}
 
 
@@ -39,7 +43,7 @@ def method_name(name: str) -> str:
     for spelling in (name, name.strip().lower().replace("_", "-")):
         if spelling in registry:
             return spelling
-    raise unknown("method", name, registry)
+    raise unknown("method", name, [known for known in registry if known != FINETUNE])
 
 
 def method_class(name: str) -> "type[Agent]":

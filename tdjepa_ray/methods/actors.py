@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from tdjepa_ray.methods.agent import Agent, Batch, Source, Term
 from tdjepa_ray.networks import Plain
+from tdjepa_ray.networks.team import everyone
 
 Value = Callable[[Tensor], Tensor]  # actions [B, A] to Q [E, B], with gradient to the actions only
 MakeNetwork = Callable[[int], nn.Module]  # from the size of ε to a network of (o ‖ ε, o ‖ z ‖ ε)
@@ -16,7 +17,7 @@ _ACTION_LIMIT = 1 - 1e-6
 
 
 class Actor:
-    """How an agent's network `actor` is used and trained. Its input o never carries gradient."""
+    """How an agent's network `actor` is used and trained."""
 
     def __init__(self, agent: Agent, network: nn.Module) -> None:
         self.settings, self.numbers, self.action_size = agent.settings, agent.numbers, agent.action_size
@@ -51,7 +52,7 @@ class Actor:
         output = self.output(o, z, batch["actor_noise"])
         action = self.perturb(output.tanh(), batch["actor_noise"], clipped)
         q = value(action)
-        scale = 1 / q.detach().abs().mean().clamp_min(1e-12) if self.clones else 1.0
+        scale = 1 / everyone(q.detach(), 1).abs().mean().clamp_min(1e-12) if self.clones else 1.0
         terms = {
             "q": Term(q.mean(), -scale),
             # Not in the paper. At high rates an early, wrong Q drives the tanh so far out that no gradient returns.

@@ -21,7 +21,13 @@ class Source(Protocol):
     """The data and the randomness that a batch is drawn from. A row is an index of a state; all is on the device."""
 
     def rows(self, count: int) -> Tensor:
-        """Uniform over the states that are followed by the agent's `horizon` of steps, or by a terminal state."""
+        """Uniform over the states that are followed by the agent's `horizon` of steps, or by a terminal state.
+
+        One of several learners gets its share of `count`.
+        """
+
+    def partners(self, count: int) -> Tensor:
+        """This learner's `count` entries of a permutation of all learners' rows."""
 
     def ahead(self, rows: Tensor, steps: Tensor) -> Tensor:
         """`steps` on, stopping at the episode's last state."""
@@ -84,6 +90,7 @@ class Agent(nn.Module):
 
     settings_class: ClassVar[type[Settings]]
     needs_reward: ClassVar[bool] = False  # trains on one task's labels, and acts only for that task
+    shifts_reward: ClassVar[bool] = False  # those labels are shifted as for task inference
 
     see: Callable[[Tensor], Tensor]  # from raw observations to what ψ reads, or what all networks do
 
@@ -119,8 +126,7 @@ class Agent(nn.Module):
             agent = cls(settings, observation_shape, action_size)
             for name in agent.rates:
                 _initialise(agent.get_submodule(name))
-        for target, online in agent.target_pairs():
-            target.data.copy_(online.data)
+        agent.align_targets()
         return agent
 
     def build(self) -> None:
@@ -139,10 +145,7 @@ class Agent(nn.Module):
         """A way to see: a new trunk for frames, and for states the one that all networks share."""
         if self.frame_shape is None:
             return self.see
-        s = self.settings
-        trunk = Trunk(
-            (*self.frame_shape, 3 * s.frame_stack), s.trunk_channels, s.trunk_depth, s.trunk_halvings, s.trunk_size
-        )
+        trunk = new_trunk(self.settings, self.frame_shape)
         return self.add(name, trunk, rate).forward  # a method, so that the trunk is stored under one name only
 
     @property
@@ -194,6 +197,10 @@ class Agent(nn.Module):
         for name, target in self.target.items():
             yield from zip(target.parameters(), self.get_submodule(name).parameters(), strict=True)
 
+    def align_targets(self) -> None:
+        for target, online in self.target_pairs():
+            target.data.copy_(online.data)
+
     def weights(self) -> dict[str, Tensor]:
         """All that acting needs: everything but the target copies."""
         return {name: value for name, value in self.state_dict().items() if not name.startswith("target.")}
@@ -202,6 +209,10 @@ class Agent(nn.Module):
         for module in self.modules():
             if isinstance(module, Layer) and module.hidden:
                 module.product_dtype = dtype
+
+
+def new_trunk(s: Settings, frame_shape: tuple[int, int]) -> Trunk:
+    return Trunk((*frame_shape, 3 * s.frame_stack), s.trunk_channels, s.trunk_depth, s.trunk_halvings, s.trunk_size)
 
 
 def unshifted(batch: Batch, name: str) -> Tensor:

@@ -9,6 +9,7 @@ from tdjepa_ray.methods.agent import Term
 from tdjepa_ray.methods.sequences import SequenceAgent, SequenceSettings
 from tdjepa_ray.methods.successor_features import SuccessorFeatures
 from tdjepa_ray.methods.zero_shot import Step
+from tdjepa_ray.networks.team import everyone
 
 
 class Cpc(SequenceAgent, SuccessorFeatures):
@@ -25,5 +26,5 @@ class Cpc(SequenceAgent, SuccessorFeatures):
         predicted = self.predictor(step.task).unflatten(-1, (self.horizon, -1)).transpose(0, 1)
         predicted = predicted / math.sqrt(self.settings.task_size)
         ahead = self.sequence_features(step.batch, target=False)
-        info_nce = torch.logsumexp(predicted @ ahead.mT, dim=-1) - (predicted * ahead).sum(-1)
+        info_nce = torch.logsumexp(predicted @ everyone(ahead, 1).mT, dim=-1) - (predicted * ahead).sum(-1)
         return {"info_nce": Term(info_nce.mean())} | self.ortho_term(step.task)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from tdjepa_ray.networks.team import everyone
+
 
 def squared_distance(prediction: Tensor, target: Tensor) -> Tensor:
     """⟨‖prediction − sg target‖²⟩ over rows and members: the vector TD loss (Eq. 9) and latent prediction."""
@@ -11,6 +13,7 @@ def squared_distance(prediction: Tensor, target: Tensor) -> Tensor:
 
 def orthonormality(x: Tensor) -> Tensor:
     """R(x) = ½·⟨(xᵢᵀxⱼ)²⟩_{i≠j} − ⟨‖xᵢ‖²⟩ (Algorithm 1), from the d×d Gram matrix."""
+    x = everyone(x)
     own = x.square().sum(-1)
     return _half_mean_over_pairs((x.mT @ x).square().sum(), own) - own.mean()
 
@@ -21,8 +24,8 @@ def measure_loss(prediction: Tensor, features: Tensor, bootstrap: Tensor, target
     Δ = left·rightᵀ has rank 2d, so its norm needs no B×B matrix. It is written with differences between online and
     target values, because the two large products would otherwise cancel in float32.
     """
-    left = torch.cat([prediction - bootstrap, bootstrap.expand_as(prediction)], dim=-1)
-    right = torch.cat([features, features - target_features], dim=-1)
+    left = everyone(torch.cat([prediction - bootstrap, bootstrap.expand_as(prediction)], dim=-1), 1)
+    right = everyone(torch.cat([features, features - target_features], dim=-1))
     own = (left * right).sum(-1)
     squares = ((left @ (right.mT @ right)) * left).sum((-2, -1))
     return (_half_mean_over_pairs(squares, own) - own.mean(-1)).sum()

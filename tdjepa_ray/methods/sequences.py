@@ -14,13 +14,15 @@ class SequenceSettings(RegularisedSettings):
     horizon: Horizon = Field(5, description="H, the steps predicted")
 
 
-class SequenceAgent(ZeroShotAgent):
-    """Also draws each row's next H steps: `actions` [H, B, A] and the `observations` [H, B, ·] that they lead to."""
+def draw_sequences(source: Source, rows: Tensor, horizon: int) -> Batch:
+    """Each row's next H steps: `actions` [H, B, A] and the `observations` [H, B, ·] that they lead to."""
+    steps = source.ahead(rows, torch.arange(horizon + 1, device=rows.device)[:, None])
+    return {"actions": source.action(steps[:-1]), "observations": source.observation(steps[1:])}
 
+
+class SequenceAgent(ZeroShotAgent):
     def draw(self, source: Source, rows: Tensor) -> Batch:
-        steps = source.ahead(rows, torch.arange(self.horizon + 1, device=rows.device)[:, None])
-        sequence = {"actions": source.action(steps[:-1]), "observations": source.observation(steps[1:])}
-        return super().draw(source, rows) | sequence
+        return super().draw(source, rows) | draw_sequences(source, rows, self.horizon)
 
     def sequence_features(self, batch: Batch, target: bool = True) -> Tensor:
         """ψ⁻, or ψ, of each step ahead: [H, B, d]."""

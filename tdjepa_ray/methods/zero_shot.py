@@ -10,6 +10,7 @@ from tdjepa_ray.methods.actors import add_actor
 from tdjepa_ray.methods.agent import Agent, Batch, Losses, Source, Term, weigh
 from tdjepa_ray.methods.losses import orthonormality
 from tdjepa_ray.networks import Head, Successor, TwoStream, project
+from tdjepa_ray.networks.team import everyone
 
 _STATISTICS_RATE = 0.005
 _RIDGE = 1e-6
@@ -101,7 +102,7 @@ class ZeroShotAgent(Agent):
         count = len(rows)
         z = {
             "z_noise": source.normal(count, self.settings.task_size),
-            "z_permutation": source.permutation(count),
+            "z_permutation": source.partners(count),
             "z_is_goal": source.uniform(count) < self.numbers.goal_z_probability,
         }
         return super().draw(source, rows) | z | self.policy.draw(source, count)
@@ -119,7 +120,7 @@ class ZeroShotAgent(Agent):
             seen, task = next_seen, next_task
         discount = self.discounts(batch)
         with torch.no_grad():
-            statistics = self._updated_statistics(task)
+            statistics = self._updated_statistics(everyone(task.detach()))
             centre = statistics["mean"] if self.centred else torch.zeros_like(self.mean)
             z = self._draw_z(batch, next_task - centre, statistics["moment"] if self.statistics_first else self.moment)
             next_o = next_state if self.actor_reads_head else next_u
@@ -158,7 +159,7 @@ class ZeroShotAgent(Agent):
         }
 
     def _draw_z(self, batch: Batch, features: Tensor, moment: Tensor) -> Tensor:
-        goals = features.index_select(0, batch["z_permutation"])
+        goals = everyone(features).index_select(0, batch["z_permutation"])
         goals = whiten(goals, moment) if self.settings.whiten_goal_z else goals
         return project(torch.where(batch["z_is_goal"][:, None], goals, batch["z_noise"]))
 

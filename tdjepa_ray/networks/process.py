@@ -1,6 +1,7 @@
 """Setting up a process that does nothing but run networks."""
 
 import ctypes
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,16 @@ def dedicate_process(threads: int) -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def release_memory() -> None:
+    """Give back what the last run held, so that the next one sees it as free."""
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.compiler.reset()
+        torch.cuda.empty_cache()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

@@ -28,7 +28,7 @@ class Tasks:
 
     @classmethod
     def of(
-        cls, config: RunConfig, names: Names = None, rewards: Rewards | None = None, env: str | None = None
+        cls, config: RunConfig, names: Names = None, rewards: Rewards | None = None, env: str | Domain | None = None
     ) -> "Tasks":
         """No code runs that this call does not name: a run's files never choose a module or a function."""
         domain, absence = _domain(config, env)
@@ -53,7 +53,7 @@ class Tasks:
         return cls(domain, named, {reward.name: reward for reward in listed}, bool(asked), absence)
 
     @classmethod
-    def stored(cls, config: RunConfig, env: str | None = None) -> "Tasks":
+    def stored(cls, config: RunConfig, env: str | Domain | None = None) -> "Tasks":
         """Those that the run was last trained with."""
         for name, source in config.rewards.items():
             if source != name:  # not a column
@@ -81,6 +81,9 @@ class Tasks:
         named = {name: checked_reward(labels[name], count, f"of {name}") for name in self.named}
         return named | {name: reward(arrivals) for name, reward in self.own.items()}
 
+    def shift(self, name: str) -> float:
+        return 0.0 if name in self.own else self.simulated.reward_shift
+
     def rewards(self, sample: Rows) -> dict[str, np.ndarray]:
         """Those that z is inferred from, shifted as the suite prescribes.
 
@@ -89,8 +92,7 @@ class Tasks:
         rewards, unrewarded = {}, []
         for name, raw in self.raw_rewards(sample).items():
             try:
-                shift = 0.0 if name in self.own else self.simulated.reward_shift
-                rewards[name] = not_all_zero(raw + shift, f"of {name}")
+                rewards[name] = not_all_zero(raw + self.shift(name), f"of {name}")
             except ZeroReward:
                 unrewarded.append(name)
                 if self.chosen or len(unrewarded) == len(self.names):
@@ -109,12 +111,12 @@ class Tasks:
         return {name: float(values.mean() * min(steps, self.simulated.time_limit)) for name, values in raw.items()}
 
 
-def _domain(config: RunConfig, env: str | None) -> tuple[Domain | None, str]:
+def _domain(config: RunConfig, env: str | Domain | None) -> tuple[Domain | None, str]:
     name = env or config.env or config.data.source.domain
     if name is None:
         return None, "The data is of no known domain, so there is no simulator. Name a Gymnasium id with --env."
     try:
-        domain = domains.domain(name)
+        domain = name if isinstance(name, Domain) else domains.domain(name)
     except UserError as error:
         if env:
             raise

@@ -83,10 +83,12 @@ def _of_runs(folder: Location, runs: Sequence[Run]) -> list[Result]:
     """Runs on the same data with the same method are grid points, told apart by the settings in which they differ."""
     names, pairs = _dataset_names([run.config for run in runs]), []
 
-    def cell(run: Run) -> tuple[str, bool, str]:
-        return names[run.config.data.content_hash] + _own_scoring(run.config), run.config.pixels, run.config.method
+    def cell(run: Run) -> tuple[str, bool, str, str]:
+        config = run.config
+        shown = config.start.method if config.start else config.method
+        return names[config.data.content_hash] + _own_scoring(config), config.pixels, config.method, shown
 
-    for (dataset, pixels, method), rivals in grouped(runs, cell).items():
+    for (dataset, pixels, method, shown), rivals in grouped(runs, cell).items():
         varied = _varied([run.config.settings for run in rivals])
         for run in rivals:
             settings, tasks = run.config.settings, run.config.tasks
@@ -94,7 +96,7 @@ def _of_runs(folder: Location, runs: Sequence[Run]) -> list[Result]:
                 name=run.folder.path.removeprefix(folder.path).strip("/") or folder.name,
                 dataset=dataset,
                 pixels=pixels,
-                method=method,
+                method=shown,
                 task=tasks[0] if tasks and method in _ONE_TASK else None,
                 finetunes=method == _FINETUNE,
                 point={key: settings[key] for key in varied if key in settings},

@@ -9,6 +9,7 @@ from tdjepa_ray.storage import Location
 
 WEIGHTS = "agent.safetensors"  # all that acting needs
 TRAINING = "training.safetensors"  # targets, optimiser, random stream and the open window of metrics
+OPEN_EPISODES = "episodes.parquet"  # of an online run: those that have not ended yet
 _MARKER = "complete.json"
 
 
@@ -35,11 +36,11 @@ class Checkpoints:
         checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         (self._place(step) / _MARKER).write_model(Marker(step=step, sha256=checksums))
 
-    def read(self, step: int, names: Iterable[str] = (WEIGHTS, TRAINING)) -> dict[str, bytes]:
+    def read(self, step: int, names: Iterable[str] | None = None) -> dict[str, bytes]:
         place = self._place(step)
         try:
             marker = (place / _MARKER).read_model(Marker)
-            files = {name: (place / name).read() for name in names}
+            files = {name: (place / name).read() for name in names or {WEIGHTS, TRAINING, *marker.sha256}}
         except UserError as error:
             raise CorruptCheckpoint(f"The checkpoint at step {step} is corrupt. {error}") from None
         for name, content in files.items():
@@ -51,7 +52,7 @@ class Checkpoints:
         """Remove later checkpoints, which are unfinished or corrupt."""
         for step in self._begun():
             if step > last:
-                for name in (_MARKER, WEIGHTS, TRAINING):
+                for name in (_MARKER, WEIGHTS, TRAINING, OPEN_EPISODES):
                     (self._place(step) / name).remove()
                 self._place(step).remove_if_empty()
 

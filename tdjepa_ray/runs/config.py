@@ -48,6 +48,15 @@ class DataFacts(Frozen):
         return self.action_low, self.action_high
 
 
+class Start(Frozen):
+    """The weights that a fine-tuning run started from."""
+
+    run: str
+    method: str
+    step: int
+    sha256: str
+
+
 class RunConfig(Frozen):
     format: Literal["tdjepa-run"] = "tdjepa-run"
     version: int = FORMAT_VERSION
@@ -58,6 +67,7 @@ class RunConfig(Frozen):
     rewards: dict[str, str] = pydantic.Field(default_factory=dict)  # the source of each that is the user's own
     env: DomainName | None = None  # where it is evaluated, if not in the data's domain
     data: DataFacts
+    start: Start | None = None
     versions: dict[str, str]
 
     @pydantic.field_validator("version")

@@ -30,21 +30,28 @@ class Log:
                     raise UserError(f"Line {number} of {self.file} is not JSON. Mend or delete that line.") from None
         return lines
 
-    def append(self, line: Line) -> None:
-        self.file.append(_encode([line]))
 
-    def rewind(self, step: int) -> list[Line]:
-        """Keep the lines up to `step`, and return them."""
-        lines = [line for line in self.read() if line["step"] <= step]
-        self.file.write(_encode(lines))
-        return lines
+class Growing:
+    """A file that is only added to. An object store cannot append, so there `flush` writes it whole."""
+
+    def __init__(self, file: Location, content: bytes) -> None:
+        self.file, self._content, self._stored = file, bytearray(b"" if file.is_local else content), len(content)
+        file.write(content)
+
+    def add(self, content: bytes) -> None:
+        self.file.append(content) if self.file.is_local else self._content.extend(content)
+
+    def flush(self) -> None:
+        if len(self._content) > self._stored:
+            self.file.write(bytes(self._content))
+            self._stored = len(self._content)
 
 
-def _encode(lines: Iterable[Line]) -> bytes:
+def encode_lines(lines: Iterable[Line]) -> bytes:
     return "".join(json.dumps(line) + "\n" for line in lines).encode()
 
 
-class Events:
+class Events(Growing):
     """A TensorBoard file. It holds nothing that the logs do not, so each start writes it afresh."""
 
     _SUFFIX = ".tdjepa"
@@ -54,15 +61,16 @@ class Events:
             if child.name.endswith(self._SUFFIX):
                 child.remove()
         # A TensorBoard that is already watching moves on only to a file whose name sorts later.
-        self.file = folder / f"events.out.tfevents.{time.time():.6f}{self._SUFFIX}"
+        file = folder / f"events.out.tfevents.{time.time():.6f}{self._SUFFIX}"
         records = [_record(wall_time=time.time(), file_version="brain.Event:2")]
-        self.file.write(b"".join([*records, *map(_metrics_record, metrics), *map(_scores_record, evaluations)]))
+        records += [*map(_metrics_record, metrics), *map(_scores_record, evaluations)]
+        super().__init__(file, b"".join(records))
 
     def add_metrics(self, line: Line) -> None:
-        self.file.append(_metrics_record(line))
+        self.add(_metrics_record(line))
 
     def add_evaluation(self, line: Line) -> None:
-        self.file.append(_scores_record(line))
+        self.add(_scores_record(line))
 
 
 def _metrics_record(line: Line) -> bytes:

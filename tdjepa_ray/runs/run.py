@@ -27,6 +27,20 @@ class Run:
         return cls(folder, (folder / CONFIG).read_model(RunConfig))
 
     @property
+    def name(self) -> str:
+        """For dashboards: the last two parts of its path."""
+        return "/".join(self.folder.path.split("/")[-2:])
+
+    @property
+    def collected(self) -> Location:
+        """The dataset that an online run makes."""
+        return self.folder / "collected"
+
+    @property
+    def curve_file(self) -> Location:
+        return self.folder / "learning_curve.png"
+
+    @property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder / "checkpoints")
 

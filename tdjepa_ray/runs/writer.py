@@ -1,17 +1,19 @@
 """A run folder, for its one writer. A checkpoint's marker commits it and everything logged up to its step."""
 
 import logging
+import time
 from collections.abc import Mapping
 
 from tdjepa_ray.datasets.rows import Rows, to_parquet
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.runs.checkpoints import CorruptCheckpoint
-from tdjepa_ray.runs.logs import Events, Line
+from tdjepa_ray.runs.logs import Events, Growing, Line, encode_lines
 from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.storage import Location
 
 logger = logging.getLogger(__name__)
 _SNAPSHOT = ".safetensors"
+_FLUSH_SECONDS = 30.0
 
 
 class RunWriter:
@@ -33,24 +35,32 @@ class RunWriter:
         step, files = self._last_sound_checkpoint()
         committed = -1 if files is None else step
         self.run.checkpoints.discard_after(committed)
-        evaluations = self.run.evaluations.rewind(committed)
+        logs = self.run.metrics, self.run.evaluations
+        metrics, evaluations = ([line for line in log.read() if line["step"] <= committed] for log in logs)
+        self._metrics = Growing(self.run.metrics.file, encode_lines(metrics))
+        self._evaluations = Growing(self.run.evaluations.file, encode_lines(evaluations))
         self.last_scored = evaluations[-1]["step"] if evaluations else -1
         for waiting in self.waiting_snapshots():
             if not self.last_scored < waiting <= committed:
                 self.snapshot_file(waiting).remove()
-        self._events = Events(self.run.folder / "tensorboard", self.run.metrics.rewind(committed), evaluations)
+        self._events = Events(self.run.folder / "tensorboard", metrics, evaluations)
+        self._flushed = time.monotonic()
         return step, files
 
     def add_metrics(self, line: Line) -> None:
-        self.run.metrics.append(line)
+        self._metrics.add(encode_lines([line]))
         self._events.add_metrics(line)
+        if time.monotonic() - self._flushed > _FLUSH_SECONDS:
+            self._flush()
 
     def add_checkpoint(self, step: int, files: Mapping[str, bytes]) -> None:
+        self._flush()
         self.run.checkpoints.write(step, files)
 
     def add_evaluation(self, line: Line) -> None:
-        self.run.evaluations.append(line)
+        self._evaluations.add(encode_lines([line]))
         self._events.add_evaluation(line)
+        self._flush()
         self.last_scored = line["step"]
         self.snapshot_file(line["step"]).remove()
         self._snapshots.remove_if_empty()
@@ -66,6 +76,11 @@ class RunWriter:
     @property
     def _snapshots(self) -> Location:
         return self.run.folder / "snapshots"
+
+    def _flush(self) -> None:
+        for file in (self._metrics, self._evaluations, self._events):
+            file.flush()
+        self._flushed = time.monotonic()
 
     def _last_sound_checkpoint(self) -> tuple[int, dict[str, bytes] | None]:
         steps = self.run.checkpoints.steps()

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import secrets
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,14 +12,14 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 import ray
-from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
 
 from tdjepa_ray.errors import TdjepaError, UserError
 from tdjepa_ray.runtime.private_cluster import private_cluster
 from tdjepa_ray.runtime.signals import exit_on_sigterm
 
 logger = logging.getLogger(__name__)
-ACTOR_DEATHS = (RayActorError, OutOfMemoryError)
+ACTOR_DEATHS = (RayActorError, OutOfMemoryError, NodeDiedError, ObjectLostError)
 MOST_RESTARTS = 3  # in a row, without progress in between
 
 
@@ -32,9 +33,14 @@ def connect(address: str | None = None, dashboard: bool = False) -> Iterator[Non
     with ExitStack() as stack:
         stack.enter_context(_quiet())
         stack.enter_context(exit_on_sigterm())  # outside, to put back the handler that `ray.init` replaces
-        stack.enter_context(private_cluster(dashboard) if address == "local" else _joined(address))
+        stack.enter_context(private_cluster(dashboard) if address == "local" else _joined(address, dashboard))
         stack.enter_context(exit_on_sigterm())
         yield
+
+
+def actor_name(role: str, owner: str) -> str:
+    """For the dashboard. Names must be unique, and a dead actor may still hold its own."""
+    return f"{role} of {owner} #{secrets.token_hex(3)}"
 
 
 def get(reference: ray.ObjectRef) -> Any:
@@ -78,7 +84,7 @@ def try_cluster(address: str | None) -> dict[str, float]:
 
 
 @contextmanager
-def _joined(address: str) -> Iterator[None]:
+def _joined(address: str, dashboard: bool) -> Iterator[None]:
     fix = "Give the head's HOST:PORT or `auto`, or leave out --address and RAY_ADDRESS to start a cluster."
     if "://" in address:
         raise UserError(f"The Ray address {address} is a URL, and Ray Data needs a direct connection. {fix}")
@@ -86,11 +92,13 @@ def _joined(address: str) -> Iterator[None]:
         if address != "auto":  # Ray itself would keep trying for minutes
             head = urlsplit(f"//{address}")
             socket.create_connection((head.hostname, head.port or 0), timeout=5).close()
-        ray.init(address=address, configure_logging=False, log_to_driver=False)
+        context = ray.init(address=address, configure_logging=False, log_to_driver=False)
     except ray.exceptions.AuthenticationError as error:
         raise UserError(f"The Ray cluster at {address} refused this process. {error}") from None
     except (OSError, ValueError) as error:
         raise UserError(f"No Ray cluster answers at {address} ({error}). {fix}") from None
+    if dashboard and context.dashboard_url:
+        logger.info("Ray dashboard: http://%s (on the head node)", context.dashboard_url)
     try:
         yield
     finally:

@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from threading import Event
 from typing import Any
 
 import ray
@@ -13,8 +14,8 @@ from tdjepa_ray.evaluation.evaluator import Evaluator
 from tdjepa_ray.evaluation.rollouts import summarise
 from tdjepa_ray.networks.process import dedicate_process
 from tdjepa_ray.runs.logs import Line
-from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, get
-from tdjepa_ray.runtime.placement import Options, keep_to_own_gpu
+from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, actor_name, get
+from tdjepa_ray.runtime.placement import Options, await_room, keep_to_own_gpu
 
 logger = logging.getLogger(__name__)
 ReadWeights = Callable[[], bytes]  # called only when an actor is free, so that a backlog waits on disk
@@ -41,20 +42,16 @@ class _Job:
 
 
 class EvaluatorPool:
-    def __init__(self, places: Sequence[Options]) -> None:
-        self._places = places
-        self._actors = [self._new_actor(place) for place in places]
+    def __init__(self, places: Sequence[Options], owner: str) -> None:
+        self._places, self._owner, self._run = places, owner, owner
+        self._actors = [self._new_actor(index) for index in range(len(places))]
         self._waiting: deque[_Job] = deque()
         self._running: dict[ray.ObjectRef, tuple[int, _Job]] = {}
         self._evaluations: deque[list[_Job]] = deque()
 
-    @property
-    def has_actors(self) -> bool:
-        return bool(self._actors)
-
-    def serve(self, evaluator: Evaluator) -> None:
+    def serve(self, evaluator: Evaluator, run: str) -> None:
         """Take on a run, and forget all that was asked before."""
-        self._evaluator = ray.put(evaluator)
+        self._evaluator, self._run = ray.put(evaluator), run
         self._groups = evaluator.groups
         self._waiting.clear()
         self._evaluations.clear()
@@ -67,14 +64,14 @@ class EvaluatorPool:
         self._evaluations.append([_Job("score", step, weights, tasks) for tasks in self._groups])
         self._waiting += self._evaluations[-1]
 
-    def finished(self, wait: bool = False) -> Iterator[Line]:
-        """Evaluations in the order they were submitted: those that are ready, or with `wait`, all."""
+    def finished(self, until: Event | None = None) -> Iterator[Line]:
+        """Evaluations in the order they were submitted: those that are ready, or all that come `until` that is set."""
         while self._evaluations:
-            self._turn(timeout=1.0 if wait else 0)
+            self._turn(timeout=1.0 if until else 0)
             while self._evaluations and all(job.result for job in self._evaluations[0]):
                 jobs = self._evaluations.popleft()
                 yield summarise(jobs[0].step, {task: each for job in jobs for task, each in job.result[0].items()})
-            if not wait:
+            if until is None or until.is_set():
                 return
 
     def film(self, step: int, weights: ReadWeights, seconds: float | None) -> bytes:
@@ -90,6 +87,8 @@ class EvaluatorPool:
     def _turn(self, timeout: float) -> None:
         self._dispatch()
         ready, _ = ray.wait(list(self._running), timeout=timeout)
+        if timeout and not ready:
+            await_room(self._places[0])
         for reference in ready:
             index, job = self._running.pop(reference)
             try:
@@ -103,7 +102,8 @@ class EvaluatorPool:
         for index, actor in enumerate(self._actors):
             if index not in busy and self._waiting:
                 job = self._waiting.popleft()
-                call = actor.run.remote(self._evaluator, job.method, job.step, job.weights(), job.argument)
+                run = actor.run.options(name=f"EvaluatorActor.run {job.method} step {job.step} of {self._run}")
+                call = run.remote(self._evaluator, job.method, job.step, job.weights(), job.argument)
                 self._running[call] = (index, job)
 
     def _replace(self, index: int, job: _Job, error: Exception) -> None:
@@ -111,10 +111,10 @@ class EvaluatorPool:
         if job.deaths > MOST_RESTARTS:
             raise TdjepaError(f"An evaluator died {job.deaths} times on step {job.step}. Ray says: {error}") from None
         logger.warning("An evaluator died. Starting another.")
-        self._actors[index] = self._new_actor(self._places[index])
+        self._actors[index] = self._new_actor(index)
         if job.method == "film" or any(job in jobs for jobs in self._evaluations):
             self._waiting.appendleft(job)
 
-    @staticmethod
-    def _new_actor(place: Options) -> Any:
-        return EvaluatorActor.options(**place).remote()  # type: ignore[attr-defined]
+    def _new_actor(self, index: int) -> Any:
+        name = actor_name(f"evaluator {index}", self._owner)
+        return EvaluatorActor.options(**self._places[index], name=name).remote()  # type: ignore[attr-defined]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import ray
 import safetensors.torch
 import torch
@@ -12,11 +11,12 @@ import torch
 from tdjepa_ray import progress
 from tdjepa_ray.collection.recording import Episode
 from tdjepa_ray.collection.rnd import Exploration
-from tdjepa_ray.datasets.rows import check_finite, join_episodes, read_parquet
+from tdjepa_ray.datasets.rows import check_finite, join_episodes, read_parquet, split_episodes
 from tdjepa_ray.datasets.writer import DatasetWriter, encode
 from tdjepa_ray.networks.process import dedicate_process
 from tdjepa_ray.runtime.cluster import get, keep_trying
-from tdjepa_ray.runtime.placement import Options, Request, evaluator_bundles, keep_to_own_gpu, learner_bundle, reserve
+from tdjepa_ray.runtime.job import Request
+from tdjepa_ray.runtime.placement import Options, evaluator_bundles, keep_to_own_gpu, learner_bundle, reserve
 
 _COLLECTORS = 2  # fixed, so that the data does not depend on the cluster. The learner is the slower side.
 
@@ -114,10 +114,7 @@ class _Rounds:
         last = plan.rounds_of(shard)[-1]
         episodes: list[Episode] = []
         for index in range((last - plan.age(last)) // plan.rounds_per_shard, shard + 1):
-            rows = read_parquet(self.writer.file(index))
-            borders = np.flatnonzero(rows["step"] == 0)[1:]
-            pieces = {name: np.split(rows[name], borders) for name in ("observation", "action", "terminated")}
-            episodes += [dict(zip(pieces, parts, strict=True)) for parts in zip(*pieces.values(), strict=True)]
+            episodes += split_episodes(read_parquet(self.writer.file(index)))
         count = len(plan.episodes_of(last))
         self.unlearned = episodes[-count:]
         if plan.age(last):

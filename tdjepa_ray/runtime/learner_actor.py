@@ -1,33 +1,70 @@
 """The learner as a Ray actor."""
 
+import os
+import socket
+
+import psutil
 import pyarrow as pa
 import ray
 import torch
+from ray._common.utils import get_system_memory
 from ray._private.utils import estimate_available_memory
 
 from tdjepa_ray.datasets.manifest import Statistics
 from tdjepa_ray.datasets.rows import from_table
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.networks.process import dedicate_process
+from tdjepa_ray.networks import team
+from tdjepa_ray.networks.process import dedicate_process, release_memory
 from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runtime.reading import LABEL, PLACE
 from tdjepa_ray.training.layout import Layout, Room
 from tdjepa_ray.training.learner import Learner, Report
+from tdjepa_ray.training.recent import Piece
 
 
 @ray.remote
 class LearnerActor:
+    learner: Learner
+
     # Not a constructor, since an error in one would look like the actor's death.
-    def prepare(self, threads: int, gpu: bool) -> Room:
-        if gpu and not torch.cuda.is_available():
+    def prepare(self, threads: int, gpus: float, shares_node: bool) -> Room:
+        """Forget the last run. One that `shares_node` with other learners counts only on its part of the memory."""
+        if gpus and not torch.cuda.is_available():
             raise UserError(
                 f"The cluster has a GPU, but torch {torch.__version__} cannot use it. "
                 "Install a CUDA build of torch that suits the driver, or train with --gpus 0."
             )
         dedicate_process(threads)
-        self.device = "cuda" if gpu else "cpu"
-        # Unlike psutil, Ray heeds a container's limit.
-        return Room(int(estimate_available_memory()), torch.cuda.mem_get_info()[0] if gpu else None)
+        if self.__dict__.pop("learner", None) is not None:
+            release_memory()
+        self.device = "cuda" if gpus else "cpu"
+        host, gpu = int(estimate_available_memory()), None  # unlike psutil, Ray heeds a container's limit
+        if shares_node:
+            own = ray.get_runtime_context().get_node_id()
+            [node] = [each["Resources"] for each in ray.nodes() if each["NodeID"] == own]
+            host = min(host, int(get_system_memory() * (gpus / node["GPU"] if gpus else threads / node["CPU"])))
+        if gpus:
+            free, total = torch.cuda.mem_get_info()
+            gpu = min(free, int(total * gpus)) if shares_node else free
+        return Room(host, gpu)
+
+    def host_meeting(self, size: int) -> tuple[str, int]:
+        """Where the learners find each other. torch's own socket would listen on every address of the machine."""
+        address = ray.util.get_node_ip_address()
+        listener = socket.create_server((address, 0))
+        port = listener.getsockname()[1]
+        self._store = torch.distributed.TCPStore(
+            address, port, size, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+        )
+        return address, port
+
+    def join(self, meeting: tuple[str, int], rank: int, size: int) -> None:
+        own = ray.util.get_node_ip_address()
+        for interface, addresses in psutil.net_if_addrs().items():
+            if any(each.address == own for each in addresses):  # Gloo would go by the host's name
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        store = torch.distributed.TCPStore(*meeting, size) if rank else self._store
+        team.join(store, rank, size, gpu=self.device == "cuda")
 
     def build(self, config: RunConfig, layout: Layout, observations: Statistics | None) -> None:
         self.learner = Learner(config, layout, observations, self.device)
@@ -39,11 +76,17 @@ class LearnerActor:
         columns = {names[name]: values for name, values in from_table(table.select(list(names))).items()}
         self.learner.fill(table[PLACE].to_numpy(), columns)
 
-    def start(self, checkpoint: dict[str, bytes] | None) -> Report:
-        return self.learner.start(checkpoint)
+    def add(self, pieces: list[Piece]) -> None:
+        self.learner.add(pieces)
 
-    def advance(self) -> Report:
-        return self.learner.advance()
+    def start(self, checkpoint: dict[str, bytes] | None, initial: bytes | None) -> Report:
+        return self.learner.start(checkpoint, initial)
+
+    def advance(self, until: int | None) -> Report:
+        return self.learner.advance(until=until)
 
     def checkpoint(self) -> dict[str, bytes]:
         return self.learner.checkpoint()
+
+    def acting_weights(self) -> tuple[int, bytes]:
+        return self.learner.step, self.learner.acting_weights()

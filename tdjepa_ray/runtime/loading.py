@@ -1,4 +1,4 @@
-"""Filling a learner's store from a dataset, keeping its window turning, and drawing the run's sample."""
+"""Filling the learners' stores from a dataset, keeping their windows turning, and drawing the run's sample."""
 
 import logging
 from collections import deque
@@ -12,94 +12,129 @@ import numpy as np
 import ray
 
 from tdjepa_ray import progress
-from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.rows import Rows, from_table
 from tdjepa_ray.datasets.sample import Sampler
-from tdjepa_ray.methods import method_class
-from tdjepa_ray.policy.tasks import Tasks
-from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runtime.cluster import get
-from tdjepa_ray.runtime.placement import Options, cluster_cpus
+from tdjepa_ray.runtime.job import Job
+from tdjepa_ray.runtime.learners import Learners
+from tdjepa_ray.runtime.nodes import seeing
+from tdjepa_ray.runtime.pipelines import Blocks
+from tdjepa_ray.runtime.placement import cluster_cpus
 from tdjepa_ray.runtime.reading import ROW, Reader
 from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.training.buffer import Store
-from tdjepa_ray.training.layout import Layout, Load, plan_layout
+from tdjepa_ray.training.layout import Layout, Load, Room, plan_layout
+from tdjepa_ray.training.recent import ring_rows
 
 logger = logging.getLogger(__name__)
 _CALLS_IN_FLIGHT = 8  # bounds the tables that wait in the object store
 
 
-class Loader:
-    """Builds `learner` for a layout that suits its memory, and feeds it."""
+class _Shard:
+    """One learner's part of the data."""
 
-    def __init__(self, learner: Any, place: Options, config: RunConfig, dataset: Dataset, tasks: Tasks) -> None:
-        self.learner, self._dataset, self._settings = learner, dataset, config.typed_settings()
+    def __init__(self, learner: Any, layout: Layout) -> None:
+        self.learner, self.layout = learner, layout
+        self.turn = 0
+        self.next: Future[list[ray.ObjectRef]] | None = None
+
+
+class Loader:
+    """Builds each learner for a layout that suits its memory, and feeds it."""
+
+    def __init__(self, learners: Learners, job: Job, shelf: Any = None) -> None:
+        config, dataset = job.run.config, job.dataset
+        self._job, self._shelf, self._settings = job, shelf, config.typed_settings()
         self._lengths = dataset.lengths(self._settings.episodes)
-        room = get(learner.prepare.remote(place["num_cpus"], place["num_gpus"] > 0))
         row_bytes = Store.row_bytes(config.stored_shape, config.data.action_size)
-        self.layout = plan_layout(self._lengths, self._settings, row_bytes, room, dataset.first_rows)
-        logger.info(_describe(self.layout, int(np.sum(self._lengths + 1)), row_bytes, room.gpu is not None))
-        self._calls = deque([learner.build.remote(config, self.layout, dataset.manifest.statistics.get("observation"))])
-        labelled = method_class(config.method).needs_reward
-        self._reader = Reader(
-            dataset,
-            ["pixels" if config.pixels else "observation", "action", "terminated"],
-            (lambda arrivals: tasks.raw_rewards(arrivals)[tasks.names[0]]) if labelled else None,
-        )
-        self._spare_cpus = max(1, cluster_cpus() - place["num_cpus"])
+        rooms, online = learners.prepare(), ring_rows(self._settings) * row_bytes
+        # All learners plan with the least, so that a run has one window size to store.
+        gpu = None if rooms[0].gpu is None else min(each.gpu or 0 for each in rooms) - online
+        room = Room(min(each.host for each in rooms) - online, gpu)
+        self._shards = [
+            _Shard(
+                actor, plan_layout(self._lengths, self._settings, row_bytes, room, dataset.first_rows, rank, len(rooms))
+            )
+            for rank, actor in enumerate(learners.actors)
+        ]
+        self.budget = max(shard.layout.budget for shard in self._shards)
+        logger.info(_describe(self._shards[0].layout, int(np.sum(self._lengths + 1)) * row_bytes, gpu is not None))
+        statistics = dataset.manifest.statistics.get("observation")
+        self._calls = deque(shard.learner.build.remote(config, shard.layout, statistics) for shard in self._shards)
+        columns = ["pixels" if config.pixels else "observation", "action", "terminated"]
+        self._reader = Reader(dataset, columns, job.labeller, seeing(dataset.folder))
+        self._spare_cpus = max(1, cluster_cpus() - sum(place["num_cpus"] for place in learners.places))
         self._background = ThreadPoolExecutor(1)
-        self._next: Future[list[ray.ObjectRef]] | None = None
 
     def load(self, step: int, sample: bool) -> Rows:
-        """Give the learner all that it holds at `step`. Returns the sample if one is asked for, otherwise nothing."""
-        settings, self._turn = self._settings, self.layout.turns(step).stop
-        stack = settings.stack
+        """Give the learners all that they hold at `step`. Returns the sample if one is asked for, otherwise nothing."""
+        settings, stack = self._settings, self._settings.stack
         sampler = Sampler(self._lengths, settings.inference_samples, derive_seed(settings.seed, "sample"), stack)
-        every_column = [name for name in self._dataset.manifest.columns if name != "pixels" or stack]
-        in_one_pass = sample and self.layout.kind != "window"
+        every_column = [name for name in self._job.dataset.manifest.columns if name != "pixels" or stack]
+        whole = replace(self._reader, columns=every_column)
+        shelved = self._shelf and not self.budget
+        in_one_pass = sample and not self.budget and len(self._shards) == 1
         if sample and not in_one_pass:
             rows = sampler.rows
-            self._read("Sampling", Reader(self._dataset, every_column), np.stack([rows, rows + 1, rows], 1), sampler)
-        reader = replace(self._reader, columns=every_column) if in_one_pass else self._reader
-        self._read("Loading", reader, _spans(self.layout.loads(step)), sampler if in_one_pass else None, fill=True)
+            self._read("Sampling", replace(whole, label=None), np.stack([rows, rows + 1, rows], 1), sampler)
+        for shard in self._shards:
+            reader, spans = whole if in_one_pass or shelved else self._reader, _spans(shard.layout.loads(step))
+            self._read("Loading", reader, spans, sampler if in_one_pass else None, shard.learner, shelved)
+            shard.turn = shard.layout.turns(step).stop
         self._settle()
-        self._read_ahead()
+        for shard in self._shards:
+            self._read_ahead(shard)
         return sampler.sample()
 
-    def advance(self, step: int) -> ray.ObjectRef:
-        """Have the learner go on from `step`, with the next pane if the window turns there."""
-        if not self._next or self.layout.turns(step).stop == self._turn:
-            return self.learner.advance.remote()
-        self._calls += map(self.learner.fill.remote, self._next.result())
-        self._turn, self._next = self._turn + 1, None
-        call = self.learner.advance.remote()
-        self._settle()  # the pane has left the object store before the next is read
-        self._read_ahead()
-        return call
+    def turn(self, step: int) -> None:
+        """Send the next pane to each learner whose window turns at `step`."""
+        for shard in self._shards:
+            if shard.next and shard.layout.turns(step).stop != shard.turn:
+                self._calls += map(shard.learner.fill.remote, shard.next.result())
+                shard.turn, shard.next = shard.turn + 1, None
+
+    def read_ahead(self) -> None:
+        self._settle()  # a pane has left the object store before the next is read
+        for shard in self._shards:
+            self._read_ahead(shard)
 
     def close(self) -> None:
         self._background.shutdown()
 
-    def _read(self, label: str, reader: Reader, spans: np.ndarray, sampler: Sampler | None, fill: bool = False) -> None:
+    def _read(
+        self,
+        label: str,
+        reader: Reader,
+        spans: np.ndarray,
+        sampler: Sampler | None,
+        into: Any = None,
+        shelved: Any = False,
+    ) -> None:
         total, done = int(np.sum(spans[:, 1] - spans[:, 0])), 0
-        with progress.track(label, "rows", total) as report, closing(reader.read(spans)) as tables:
+        tables = self._from_shelf(reader, spans) if shelved else reader.read(spans)
+        with progress.track(label, "rows", total) as report, closing(tables):
             for block, count in tables:
-                if fill:
-                    self._calls.append(self.learner.fill.remote(block))
+                if into:
+                    self._calls.append(into.fill.remote(block))
                 if sampler:
                     table = ray.get(block)
                     sampler.add(table[ROW].to_numpy(), from_table(table.select(reader.columns)))
                 self._settle(leave=_CALLS_IN_FLIGHT)
                 report(done := done + count, "")
 
+    def _from_shelf(self, reader: Reader, spans: np.ndarray) -> Blocks:
+        config, labeller = self._job.run.config, self._job.labeller
+        label = repr((config.tasks, config.rewards, config.env, labeller.shifted)) if labeller else ""
+        yield from get(self._shelf.read.remote(reader, spans, label))
+
     def _settle(self, leave: int = 0) -> None:
         while len(self._calls) > leave:
             get(self._calls.popleft())
 
-    def _read_ahead(self) -> None:
-        if self.layout.period:
-            spans = _spans([self.layout.load(self._turn)])
-            self._next = self._background.submit(lambda: [b for b, _ in self._reader.read(spans, self._spare_cpus)])
+    def _read_ahead(self, shard: _Shard) -> None:
+        if shard.layout.period and shard.next is None:
+            spans = _spans([shard.layout.load(shard.turn)])
+            shard.next = self._background.submit(lambda: [b for b, _ in self._reader.read(spans, self._spare_cpus)])
 
 
 def _spans(loads: Iterable[Load]) -> np.ndarray:
@@ -110,15 +145,15 @@ def _spans(loads: Iterable[Load]) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _describe(layout: Layout, rows: int, row_bytes: int, gpu: bool) -> str:
+def _describe(layout: Layout, data_bytes: int, gpu: bool) -> str:
     def size(count: int) -> str:
         return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
 
     where = "on the GPU" if gpu else "in memory"
     if layout.kind == "window":
         return (
-            f"The data's {size(rows * row_bytes)} pass through a window of {size(layout.budget)} {where}, "
+            f"The data's {size(data_bytes)} pass through a window of {size(layout.budget)} {where}, "
             f"all of them once in {len(layout.panes) * layout.period:,} updates."
         )
     where = "in host memory, and batches are copied to the GPU ahead of time" if layout.kind == "host" else where
-    return f"The data's {size(rows * row_bytes)} lie {where}."
+    return f"The data's {size(data_bytes)} lie {where}."

@@ -13,6 +13,7 @@ import ray.data
 from tdjepa_ray import progress
 from tdjepa_ray.datasets.writer import DatasetWriter, Job
 from tdjepa_ray.runtime.cluster import own_errors
+from tdjepa_ray.runtime.nodes import seeing
 from tdjepa_ray.runtime.placement import cluster_cpus, keep_to_own_gpu, reserve
 
 Blocks = Generator[tuple[ray.ObjectRef, int], None, None]  # each table, and its number of rows
@@ -30,12 +31,13 @@ def write_shards(writer: DatasetWriter, label: str, actors: Actors | None = None
     """Workers make and compress the shards. Only this process writes, so no worker that outlives it can."""
     if not (jobs := writer.remaining_jobs()):
         return
-    with reserve([{"CPU": 1, "GPU": actors.gpus if actors else 0}]):
+    nodes = seeing(writer.recipe.reads)
+    with reserve([{"CPU": 1, "GPU": actors.gpus if actors else 0}], nodes):
         pass  # Ray Data would wait for a free CPU in silence
     encode = partial(_encode, jobs, set(writer.summaries))
     with (
         progress.track(label, "episodes", writer.recipe.episodes, writer.episodes_written) as report,
-        closing(blocks("write-dataset", encode, len(jobs), cpus=1, actors=actors)) as tables,
+        closing(blocks(f"write-{writer.folder.name}", encode, len(jobs), 1, actors, nodes=nodes)) as tables,
     ):
         for block, _ in tables:
             for shard in ray.get(block).to_pylist():
@@ -55,10 +57,11 @@ def blocks(
     cpus: int,
     actors: Actors | None = None,
     most: int | None = None,
+    nodes: dict[str, str] | None = None,
 ) -> Blocks:
     """Run `make` on each number below `count`, in parallel: in tasks, or in actors that each keep one copy of it.
 
-    At `most` that many tasks run at once; by default, one for each CPU.
+    At `most` that many tasks run at once; by default, one for each CPU. `nodes` is a label selector.
     """
 
     def shard(batch: pa.Table) -> Iterator[pa.Table]:
@@ -79,6 +82,7 @@ def blocks(
         context.enable_progress_bars = context.print_on_execution_start = False
         context.raise_original_map_exception = True
         stage = partial(numbers.map_batches, batch_size=1, batch_format="pyarrow", num_cpus=cpus)
+        stage = partial(stage, label_selector=nodes) if nodes else stage
         if actors is None:
             tables = stage(shard, compute=ray.data.TaskPoolStrategy(size=min(count, most or cluster_cpus())))
         else:

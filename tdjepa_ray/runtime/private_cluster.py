@@ -40,7 +40,7 @@ def private_cluster(dashboard: bool) -> Iterator[None]:
         token.write_text(secrets.token_hex(32))
         stack.callback(_reload_authentication)
         authentication = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(token), "RAY_AUTH_TOKEN": None}
-        stack.enter_context(_environment(authentication))
+        stack.enter_context(environment(authentication))
         _reload_authentication()
 
         others = set(psutil.Process().children())
@@ -48,8 +48,9 @@ def private_cluster(dashboard: bool) -> Iterator[None]:
         stack.callback(lambda: _stop(ours))
         try:
             url = _start(home, dashboard)
-        except OSError as error:
-            raise TdjepaError(f"Ray could not start: {error}. RAY_TMPDIR chooses its folder.") from error
+        except Exception as error:  # which is all that Ray raises when an overloaded machine makes it time out
+            hint = " RAY_TMPDIR chooses its folder." * isinstance(error, OSError)
+            raise TdjepaError(f"Ray could not start: {str(error).rstrip('.')}.{hint}") from error
         finally:
             ours += set(psutil.Process().children()) - others
         if url:
@@ -67,10 +68,10 @@ def _start(home: Path, dashboard: bool) -> str | None:
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # every port on loopback
     }
     # This process read that last variable when it imported Ray.
-    with _environment(for_ray), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+    with environment(for_ray), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
         context = ray.init(
             address="local",
-            num_cpus=_usable_cpus(),
+            num_cpus=usable_cpus(),
             include_dashboard=dashboard,
             configure_logging=False,
             log_to_driver=False,
@@ -80,7 +81,7 @@ def _start(home: Path, dashboard: bool) -> str | None:
     return context.dashboard_url
 
 
-def _usable_cpus() -> int:
+def usable_cpus() -> int:
     """Ray heeds a container's limit, but not `taskset` or a batch scheduler's binding."""
     limit = max(1, int(ray._private.utils.get_num_cpus()))
     return min(limit, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else limit
@@ -107,7 +108,7 @@ def _reload_authentication() -> None:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str | None]) -> Iterator[None]:
+def environment(values: Mapping[str, str | None]) -> Iterator[None]:
     def apply(changes: Mapping[str, str | None]) -> None:
         for name, value in changes.items():
             if value is None:

@@ -1,5 +1,6 @@
 """The Ray Data pipeline that reads a dataset for a learner."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 from tdjepa_ray.datasets.dataset import Dataset, arrivals
 from tdjepa_ray.datasets.rows import Rows, to_table
 from tdjepa_ray.runtime.pipelines import Blocks, blocks
+from tdjepa_ray.storage.outages import waiting_out_outages
 
 # Further columns of what is read, with names that no dataset has.
 ROW, PLACE, LABEL = "tdjepa.row", "tdjepa.place", "tdjepa.label"
@@ -19,6 +21,13 @@ class Reader:
     dataset: Dataset
     columns: Sequence[str]
     label: Callable[[Rows], np.ndarray] | None = None
+    nodes: dict[str, str] | None = None  # a label selector for those that see the dataset
+
+    @property
+    def row_bytes(self) -> int:
+        """About that many, in the tables."""
+        columns = [self.dataset.manifest.columns[name] for name in self.columns]
+        return sum(math.prod(each.shape) * {"uint8": 1, "float32": 4}.get(each.dtype, 8) for each in columns)
 
     def read(self, spans: np.ndarray, tasks: int | None = None) -> Blocks:
         """Checked tables, in any order, of `spans` [n, 3]: rows from and before, and the place of the first.
@@ -29,10 +38,15 @@ class Reader:
         starts = self.dataset.first_rows
         first, last = (np.searchsorted(starts, rows, side="right") - 1 for rows in (spans[:, 0], spans[:, 1] - 1))
         shards = np.unique(np.concatenate(list(map(np.arange, first, last + 1))))
-        return blocks("load-dataset", lambda k: self._shard(shards[k], spans), len(shards), cpus=0, most=tasks)
+        name = f"load-{self.dataset.folder.name}"
+        return blocks(name, lambda k: self._shard(shards[k], spans), len(shards), 0, most=tasks, nodes=self.nodes)
+
+    @waiting_out_outages()
+    def _rows(self, index: int) -> Rows:
+        return self.dataset.read(index)
 
     def _shard(self, index: int, spans: np.ndarray) -> Iterator[pa.Table]:
-        rows, first = self.dataset.read(index), self.dataset.first_rows[index]
+        rows, first = self._rows(index), self.dataset.first_rows[index]
         start, stop = spans[:, :2].clip(first, first + len(rows["step"])).T
         span = np.repeat(np.arange(len(spans)), stop - start)
         numbers = np.arange(len(span)) + (stop - np.cumsum(stop - start))[span]
@@ -42,7 +56,7 @@ class Reader:
         if self.label:
             arrived = arrivals(rows)
             if rows["step"][0]:  # a long episode goes on from the shard before
-                arrived["action"][0] = self.dataset.read(index - 1)["action"][-1]
+                arrived["action"][0] = self._rows(index - 1)["action"][-1]
             moved = rows["step"][chosen] > 0
             found[LABEL] = np.zeros(len(chosen))
             found[LABEL][moved] = self.label({name: values[chosen[moved]] for name, values in arrived.items()})

@@ -1,117 +1,144 @@
 """Driving one run. This process is the run's only writer: actors return bytes, and never touch the folder."""
 
 import logging
-from contextlib import ExitStack, closing
-
-import ray
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from tdjepa_ray import progress
-from tdjepa_ray.datasets.dataset import Dataset
+from tdjepa_ray.collection.experience import Experience
 from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.domains.rendering import RenderingUnavailable
 from tdjepa_ray.evaluation.evaluator import Evaluator
 from tdjepa_ray.evaluation.rollouts import task_groups
-from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.runs.checkpoints import WEIGHTS
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.runs.writer import RunWriter
 from tdjepa_ray.runtime.cluster import get, keep_trying
 from tdjepa_ray.runtime.evaluators import EvaluatorPool
-from tdjepa_ray.runtime.learner_actor import LearnerActor
+from tdjepa_ray.runtime.gauges import RunGauges
+from tdjepa_ray.runtime.job import Job, Link, Request
+from tdjepa_ray.runtime.learners import Learners
 from tdjepa_ray.runtime.loading import Loader
-from tdjepa_ray.runtime.placement import (
-    DRAWN_BESIDE,
-    Options,
-    Request,
-    drawing,
-    evaluator_bundles,
-    learner_bundle,
-    reserve,
-)
+from tdjepa_ray.runtime.placement import Roles, reserve, run_bundles
 from tdjepa_ray.runtime.signals import deferred_stop
+from tdjepa_ray.storage.outages import waiting_out_outages
 from tdjepa_ray.training.learner import Diverged, Report
+
+if TYPE_CHECKING:
+    from tdjepa_ray.runtime.rollouts import Rollouts
 
 logger = logging.getLogger(__name__)
 _CLIP_SECONDS = 4.0
 _COLLAPSED_RANK = 1.5
 
 
-def train(run: Run, dataset: Dataset, tasks: Tasks, request: Request) -> None:
-    """Bring `run` to its last step, with every score written. The caller is connected, and holds the folder."""
-    learner, evaluators = learner_bundle(request), 0
-    if tasks.domain and tasks.names and run.config.settings["eval_every"]:
-        evaluators = max(2, len(task_groups(tasks, tasks.names, run.config.pixels)))
-    others = evaluator_bundles(evaluators, taken=learner["CPU"])
-    if others and run.config.pixels and learner["GPU"]:
-        learner, others = learner | {"GPU": DRAWN_BESIDE}, drawing(others)
-    with (
-        reserve([learner, *others]) as (learner_place, *evaluator_places),
-        closing(EvaluatorPool(evaluator_places)) as pool,
-    ):
-        _Driver(run, dataset, tasks, learner_place, pool).drive()
+class Crew:
+    """A run's actors and places. In a sweep they serve one trial after another, and read through its shelf."""
+
+    def __init__(self, places: Roles, owner: str, shelf: Any = None) -> None:
+        self.learners = Learners(places.learners, owner, shares_node=shelf is not None)
+        self.pool = EvaluatorPool(places.evaluators, owner)
+        self.worker_places, self.shelf = places.workers, shelf
+
+    def close(self) -> None:
+        self.learners.stop()
+        self.pool.close()
 
 
-class _Driver:
-    def __init__(self, run: Run, dataset: Dataset, tasks: Tasks, place: Options, pool: EvaluatorPool) -> None:
-        self.run, self.dataset, self.tasks, self.place, self.pool = run, dataset, tasks, place, pool
-        self.evaluates = pool.has_actors
-        self.settings = run.config.typed_settings()
-        self.writer = RunWriter(run)
+def train(job: Job, request: Request) -> None:
+    """Bring the run to its last step, with every score written. The caller is connected, and holds the folder."""
+    pixels, tasks = job.run.config.pixels, job.tasks
+    evaluators = max(2, len(task_groups(tasks, tasks.names, pixels))) if job.evaluates else 0
+    bundles = run_bundles(request, evaluators, (request.workers or 1) * job.online, pixels)
+    with reserve(bundles.flat()) as places, closing(Crew(bundles.holding(places), job.run.name)) as crew:
+        Driver(job, crew, Link()).drive()
+
+
+class Driver:
+    def __init__(self, job: Job, crew: Crew, link: Link) -> None:
+        self.job, self.crew, self.link = job, crew, link
+        self.learners, self.pool = crew.learners, crew.pool
+        self.settings = job.run.config.typed_settings()
+        self.writer, self.gauges = RunWriter(job.run), RunGauges(job.run.name)
+        self.experience: Experience | None = None
+        self.rollouts: Rollouts | None = None
         self.committed = 0
         self.remark = ""
         self.collapsed = False
 
     def drive(self) -> None:
-        try:
-            keep_trying(self._train_from_checkpoint, "The learner", lambda: self.committed, "updates")
-        except Diverged as error:
-            raise Diverged(
-                f"{error}, so training has stopped. The checkpoint at step {self.committed} is kept. "
-                "Train into a new folder with a lower learning_rate, or with standardise=true."
-            ) from None
-        if self.evaluates:
-            self._finish_evaluations()
-            if self.settings.clip:
-                self._film()
+        with waiting_out_outages():
+            try:
+                keep_trying(self._train_from_checkpoint, "The learner", lambda: self.committed, "updates")
+            except Diverged as error:
+                raise Diverged(
+                    f"{error}, so training has stopped. The checkpoint at step {self.committed} is kept. "
+                    "Train into a new folder with a lower learning_rate, or with standardise=true."
+                ) from None
+            if self.job.evaluates:
+                self._finish_evaluations()
+                if self.settings.clip and not self.link.stop.is_set():
+                    self._film()
+            self._draw_curve()
 
     def _train_from_checkpoint(self) -> None:
+        run = self.job.run
         with ExitStack() as stack:
+            stack.push(lambda failure, *_: self.learners.stop() if failure else None)
             # Nothing is written for a new run until its data and its tasks have proved sound.
-            loader = None if self.run.sample_file.exists() else self._new_loader(stack)
-            checkpoint = self._open(loader.load(0, sample=True) if loader else self.run.sample())
+            loader = None if run.sample_file.exists() else self._new_loader(stack)
+            with self._waiting_for_data():
+                sample = loader.load(0, sample=True) if loader else run.sample()
+            checkpoint = self._open(sample)
             if checkpoint and self.committed == self.settings.steps:
                 return
             if self.committed:
                 logger.info("Continuing from step %d.", self.committed)
+            if self.experience:
+                from tdjepa_ray.runtime.rollouts import Rollouts  # RLlib takes seconds to import
+
+                rollouts = Rollouts(self.job, self.experience, self.learners, self.crew.worker_places)
+                self.rollouts = stack.enter_context(closing(rollouts))
             if loader is None or self.committed:
                 loader = loader or self._new_loader(stack)
-                loader.load(self.committed, sample=False)
-            if loader.layout.budget and self.settings.memory is None:
-                self._keep_window(loader.layout.budget)
-            self._train(loader, get(loader.learner.start.remote(checkpoint)))
+                with self._waiting_for_data():
+                    loader.load(self.committed, sample=False)
+            for pieces in self.experience.latest() if self.experience else ():
+                self.learners.results(self.learners.call("add", pieces))
+            if loader.budget and self.settings.memory is None:
+                self._keep_window(loader.budget)
+            self._train(loader, self.learners.results(self.learners.call("start", checkpoint, self.job.initial))[0])
 
     def _new_loader(self, stack: ExitStack) -> Loader:
-        learner = LearnerActor.options(**self.place).remote()  # type: ignore[attr-defined]
-        stack.callback(ray.kill, learner)
-        return stack.enter_context(closing(Loader(learner, self.place, self.run.config, self.dataset, self.tasks)))
+        return stack.enter_context(closing(Loader(self.learners, self.job, self.crew.shelf)))
 
     def _keep_window(self, budget: int) -> None:
         """Free memory varies from start to start, and a window of another size would hold other episodes."""
-        config = self.run.config.model_copy(update={"settings": self.run.config.settings | {"memory": budget}})
-        self.run = self.writer.run = Run(self.run.folder, config)
+        run = self.job.run
+        config = run.config.model_copy(update={"settings": run.config.settings | {"memory": budget}})
+        self.writer.run = Run(run.folder, config)
+        self.job = replace(self.job, run=self.writer.run)
         self.writer.write_config()
 
     def _open(self, sample: Rows) -> dict[str, bytes] | None:
         """Bring the folder to its committed state, and queue the evaluations that it still owes."""
-        settings = self.settings
-        if self.evaluates:
-            self.pool.serve(Evaluator(self.run.config, sample, self.tasks, settings.eval_episodes, settings.seed))
-        elif self.tasks.chosen:
-            self.tasks.rewards(sample)
+        job, settings = self.job, self.settings
+        if job.evaluates:
+            evaluator = Evaluator(job.run.config, sample, job.tasks, settings.eval_episodes, settings.seed)
+            self.pool.serve(evaluator, job.run.name)
+        elif job.tasks.chosen:
+            job.tasks.rewards(sample)
         self.writer.begin(sample)
         self.committed, checkpoint = self.writer.rewind()
-        if self.evaluates:
+        self.link.step, self.link.evaluations = self.committed, job.run.evaluations.read()
+        if job.online and job.labeller:
+            self.experience = Experience(job.run, job.tasks.simulated.name, job.labeller)
+            self.experience.rewind(self.committed, checkpoint)
+        if job.evaluates:
             if checkpoint and self.writer.last_scored < self.committed == settings.steps:
                 self.writer.snapshot_file(self.committed).write(checkpoint[WEIGHTS])
             for step in self.writer.waiting_snapshots():
@@ -119,37 +146,74 @@ class _Driver:
         return checkpoint
 
     def _train(self, loader: Loader, report: Report) -> None:
-        steps, learner = self.settings.steps, loader.learner
+        steps, learners = self.settings.steps, self.learners
         with deferred_stop() as signals, progress.track("Training", "updates", steps, report.step) as show:
+
+            def stopping() -> bool:
+                return bool(signals) or self.link.stop.is_set()
+
+            if self.rollouts:  # the first checkpoint precedes all that is collected
+                self._record(report)
+                report = Report(report.step)
             while True:
-                # The learner gets its next call first, and works while this process writes.
-                call = loader.advance(report.step) if report.step < steps and not signals else None
+                # The learners get their next call first, and work while this process writes.
+                with self._waiting_for_data():
+                    until = (
+                        self.rollouts.allowance(report.step, stopping)
+                        if self.rollouts and report.step < steps
+                        else None
+                    )
+                    loader.turn(report.step)
+                going_on = report.step < steps and not stopping()
+                calls = learners.call("advance", until, doing=self.job.run.name) if going_on else None
+                loader.read_ahead()
                 self._record(report)
                 show(report.step, self.remark)
-                if call is None:
+                if calls is None:
                     break
-                report = get(call)
-            if signals:
+                report = learners.results(calls)[0]
+            if report.step < steps:
                 if report.step > self.committed:
-                    self._record(Report(report.step, checkpoint=get(learner.checkpoint.remote())))
+                    self._record(Report(report.step, checkpoint=get(learners.actors[0].checkpoint.remote())))
                 logger.warning("Stopped at step %d, which is saved. The same command continues.", report.step)
 
     def _record(self, report: Report) -> None:
         """The checkpoint comes last, since it commits what precedes it."""
+        step = report.step
         if report.metrics:
-            self.writer.add_metrics(report.metrics)
-            self._watch_rank(report.metrics)
-            if "held_out_td" in report.metrics and not self.evaluates:
-                self.remark = f"held-out TD error {report.metrics['held_out_td']:.4g}"
-        if report.snapshot and self.evaluates:
-            self.writer.snapshot_file(report.step).write(report.snapshot)
-            self.pool.submit(report.step, self.writer.snapshot_file(report.step).read)
-        if report.checkpoint:
-            self.writer.add_checkpoint(report.step, report.checkpoint)
-            self.committed = report.step
+            line = report.metrics | (self.rollouts.metrics() if self.rollouts else {})
+            self.writer.add_metrics(line)
+            self.gauges.metrics(line)
+            self.link.metrics = line
+            self._watch_rank(line)
+            if "held_out_td" in line and not self.job.evaluates:
+                self.remark = f"held-out TD error {line['held_out_td']:.4g}"
+        if report.snapshot and self.job.evaluates:
+            self.writer.snapshot_file(step).write(report.snapshot)
+            self.pool.submit(step, self.writer.snapshot_file(step).read)
+        if files := report.checkpoint:
+            if self.experience:
+                self.experience.commit(step, lambda more: self.writer.add_checkpoint(step, files | more))
+            else:
+                self.writer.add_checkpoint(step, files)
+            self.committed = step
+            self.gauges.checkpoint()
         for line in self.pool.finished():
-            self.writer.add_evaluation(line)
-            self.remark = f"score {line['mean']:.4g} at {line['step']:,}"
+            self._add_evaluation(line)
+        self.link.step = step
+        self.gauges.refresh(step)
+
+    def _add_evaluation(self, line: Line) -> None:
+        self.writer.add_evaluation(line)
+        self.gauges.evaluation(line)
+        self.link.evaluations.append(line)
+        self.remark = f"score {line['mean']:.4g} at {line['step']:,}"
+
+    @contextmanager
+    def _waiting_for_data(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.gauges.waited += time.monotonic() - began
 
     def _watch_rank(self, line: Line) -> None:
         collapsed = line.get("feature_rank", _COLLAPSED_RANK) < _COLLAPSED_RANK
@@ -157,23 +221,34 @@ class _Driver:
             logger.warning(
                 "The task features have collapsed: their effective rank is %.1f of %d at step %d. If scores suffer, "
                 "try a lower task_learning_rate, or a larger ortho_weight where the method has one.",
-                *(line["feature_rank"], self.run.config.settings["task_size"], line["step"]),
+                *(line["feature_rank"], self.job.run.config.settings["task_size"], line["step"]),
             )
         self.collapsed = collapsed
 
     def _finish_evaluations(self) -> None:
         if len(self.pool):
             with progress.track("Evaluating", "snapshots", len(self.pool)) as show:
-                for done, line in enumerate(self.pool.finished(wait=True), start=1):
-                    self.writer.add_evaluation(line)
+                for done, line in enumerate(self.pool.finished(until=self.link.stop), start=1):
+                    self._add_evaluation(line)
+                    self.gauges.refresh(self.committed)
                     show(done, "")
 
     def _film(self) -> None:
-        file = self.run.clip_file(self.committed)
+        run = self.job.run
+        file = run.clip_file(self.committed)
         if not file.exists():
             try:
                 with progress.track("Filming", "clips", 1) as show:
-                    file.write(self.pool.film(self.committed, lambda: self.run.weights()[1], _CLIP_SECONDS))
+                    file.write(self.pool.film(self.committed, lambda: run.weights()[1], _CLIP_SECONDS))
                     show(1, "")
             except RenderingUnavailable as error:
                 logger.warning("No clip. %s", error)
+
+    def _draw_curve(self) -> None:
+        from tdjepa_ray.reporting.curves import learning_curve
+
+        run, source = self.job.run, self.job.run.config.data.source
+        title = f"{run.config.method} on {'self-collected ' * source.self_collected}{source.domain or 'imported'} data"
+        run.curve_file.write(
+            learning_curve(title, self.job.tasks.score_name, self.link.evaluations, run.metrics.read())
+        )

@@ -22,7 +22,30 @@ SECONDS = 60.0  # from a lease's last renewal until another writer may take over
 _RENEWED, _TRUSTED, _POLLED = 1 / 12, 2 / 3, 1 / 60  # shares of that time. The last third allows for unequal clocks.
 
 logger = logging.getLogger(__name__)
-_held: dict[str, float] = {}  # this process's folders, and when each one's lease was renewed
+
+
+class _Lease:
+    def __init__(self, folder: "Location") -> None:
+        self.file = folder / f".{uuid.uuid4().hex}{SUFFIX}"
+        self.renewed, self.lost = time.time(), False
+        self._lock = threading.Lock()
+
+    @property
+    def lapsed(self) -> bool:
+        return time.time() - self.renewed > _TRUSTED * SECONDS
+
+    def renew(self) -> None:
+        """One that has lapsed is still ours if no other writer has come. Whoever takes over removes it."""
+        with self._lock:
+            self.lost = self.lost or (self.lapsed and not self.file.exists())
+            if not self.lost:
+                now = time.time()
+                self.file.write(repr(now).encode())
+                self.lost = self.lapsed and bool(_others(self.file))
+                self.renewed = now
+
+
+_held: dict[str, _Lease] = {}  # by folder, in this process
 
 
 def busy(folder: "Location") -> UserError:
@@ -31,39 +54,39 @@ def busy(folder: "Location") -> UserError:
 
 def check(file: "Location") -> None:
     """Refuse to change a file whose folder another writer may have taken over."""
-    if file.uri and time.time() - _held.get(str(file.parent), time.time()) > _TRUSTED * SECONDS:
-        raise TdjepaError(f"The lease on {file.parent} could not be renewed in time. Run the same command to continue.")
+    for lease in list(_held.values()) if not file.name.endswith(SUFFIX) else ():
+        folder = lease.file.parent
+        if file.filesystem.equals(folder.filesystem) and file.path.startswith(f"{folder.path}/"):
+            if lease.lapsed:
+                lease.renew()
+            if lease.lost:
+                raise TdjepaError(f"The lease on {folder} could not be renewed in time, and another writer took over.")
 
 
 @contextmanager
 def held(folder: "Location") -> Iterator[None]:
-    own, stop = folder / f".{uuid.uuid4().hex}{SUFFIX}", threading.Event()
+    lease, stop = _Lease(folder), threading.Event()
 
     def keep() -> None:
         while not stop.wait(_RENEWED * SECONDS):
             with suppress(TdjepaError):  # the next try may be in time, and `check` tells if none was
-                _held[str(folder)] = _renew(own)
+                lease.renew()
 
     if str(folder) in _held:
         raise busy(folder)
     keeper = threading.Thread(target=keep, daemon=True)
-    _held[str(folder)] = _renew(own)
+    lease.renew()
+    _held[str(folder)] = lease
     keeper.start()
     try:
-        _outlast_others(own)
+        _outlast_others(lease.file)
         yield
     finally:
         stop.set()
         keeper.join()
         del _held[str(folder)]
         with suppress(TdjepaError):  # then it runs out
-            own.remove()
-
-
-def _renew(lease: "Location") -> float:
-    now = time.time()
-    lease.write(repr(now).encode())
-    return now
+            lease.file.remove()
 
 
 def _outlast_others(own: "Location") -> None:

@@ -17,6 +17,7 @@ from pyarrow import fs
 
 from tdjepa_ray.errors import TdjepaError, UserError
 from tdjepa_ray.storage import leases
+from tdjepa_ray.storage.outages import Outage, repeatable
 from tdjepa_ray.storage.uris import Uri, remedy
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
@@ -25,7 +26,7 @@ Writer = Callable[[bytes | memoryview], None]
 _LOCK = ".lock"
 _PARTIAL = ".partial"
 _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
-_MACHINE_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EIO}
+_MACHINE_FAULTS = {errno.ENOSPC: Outage, errno.EDQUOT: Outage, errno.EIO: TdjepaError}
 _OBJECT_STORES = {"s3", "gcs", "abfs"}
 
 
@@ -77,6 +78,7 @@ class Location:
     def size(self) -> int:
         return self._info().size or 0
 
+    @repeatable
     def children(self, recursive: bool = False) -> list["Location"]:
         """What lies in this folder, sorted; nothing if it does not exist."""
         with self._explaining("list"):
@@ -95,6 +97,7 @@ class Location:
             stream = self.filesystem.open_input_file(self.path)
         return stream if self.is_local else pa.PythonFile(_RemoteFile(stream, self), "r")
 
+    @repeatable
     def read(self) -> bytes:
         with self.open() as file, self._explaining("read"):
             return file.read()
@@ -108,6 +111,7 @@ class Location:
             cause = " ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])
             raise UserError(f"{self} cannot be used: {cause}.") from None
 
+    @repeatable
     def write(self, content: bytes | memoryview) -> None:
         """Replace the file. A reader, or a crash, sees all of the old content or all of the new."""
         if self._is_object:  # which appears only once it is whole
@@ -123,10 +127,17 @@ class Location:
     def write_model(self, model: pydantic.BaseModel) -> None:
         self.write(model.model_dump_json(indent=1).encode() + b"\n")
 
+    @repeatable
     def append(self, content: bytes) -> None:
         """Add to the file's end. A crash may leave part of the addition."""
-        with self.appending() as append:
-            append(content)
+        size = self.size()
+        try:
+            with self.appending() as append:
+                append(content)
+        except Outage:
+            if self.exists():
+                os.truncate(self.path, size)
+            raise
 
     def appending(self) -> AbstractContextManager[Writer]:
         """A function that adds to the file's end, for many additions in a row."""
@@ -141,6 +152,7 @@ class Location:
             if self.is_local:
                 _sync_folder(target.parent.path)
 
+    @repeatable
     def remove(self) -> None:
         """Delete this file, if it exists."""
         leases.check(self)
@@ -148,6 +160,7 @@ class Location:
             with self._explaining("delete"):
                 self.filesystem.delete_file(self.path)
 
+    @repeatable
     def remove_if_empty(self) -> None:
         """Delete this folder, if it holds nothing but what our own interrupted writes left."""
         if self.is_folder() and all(child.name.endswith(_PARTIAL) for child in self.children()):
@@ -206,6 +219,7 @@ class Location:
                     raise UserError(f"The bucket {bucket!r} of {self} does not exist. Check its name, or create it.")
         return self
 
+    @repeatable
     def _info(self) -> fs.FileInfo:
         with self._explaining("look at"):
             return self.filesystem.get_file_info(self.path)
@@ -247,7 +261,7 @@ class Location:
             yield
         except (OSError, pa.ArrowInvalid) as error:
             number = errno.ENOENT if isinstance(error, FileNotFoundError) else getattr(error, "errno", None)
-            kind = TdjepaError if number in _MACHINE_FAULTS else UserError
+            kind = _MACHINE_FAULTS.get(number or 0, UserError)
             cause = f"{os.strerror(number) if number else error}."
             if not number and not self.is_local:
                 kind, cause = remedy(error)

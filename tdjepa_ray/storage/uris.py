@@ -9,11 +9,13 @@ import pyarrow as pa
 from pyarrow import fs
 
 from tdjepa_ray.errors import TdjepaError, UserError
+from tdjepa_ray.storage.outages import Outage
 
 # Secret keys may hold slashes, so a parser's idea of where the password ends is of no use.
 _SECRET = re.compile(r"//[^/]*:.*@|[?&][\w-]*(sig|signature|secret|token|password|key)=", re.IGNORECASE)
 _UNESCAPED = ("fsspec+", "hf://")  # pyarrow hands these to fsspec, which takes a path letter for letter
 _REFUSALS = ("ACCESS_DENIED", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT_MATCH", "PERMISSION_DENIED")
+_PASSING = ("SERVICE_UNAVAILABLE", "SLOW_DOWN", "INTERNAL_FAILURE", "REQUEST_TIMEOUT", "HTTP status 5")
 _CREDENTIALS = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for S3"
 
 
@@ -57,8 +59,8 @@ def remedy(error: Exception) -> tuple[type[TdjepaError], str]:
     if any(code in str(error) for code in _REFUSALS):
         return UserError, f"access is denied. Check the credentials ({_CREDENTIALS}) and what they allow."
     if "NETWORK_CONNECTION" in str(error):
-        return TdjepaError, "the store does not answer. Check its endpoint, its scheme and the network."
-    return TdjepaError, _sentence(error)
+        return Outage, "the store does not answer. Check its endpoint, its scheme and the network."
+    return Outage if any(code in str(error) for code in _PASSING) else TdjepaError, _sentence(error)
 
 
 def _escaped(address: str, path: str, keep: str) -> str:

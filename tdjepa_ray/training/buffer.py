@@ -1,13 +1,14 @@
 """Rows on a device, and the draws made from them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tdjepa_ray.errors import UserError
+from tdjepa_ray.networks.team import team
 from tdjepa_ray.training.stretches import Stretches
 
 
@@ -47,7 +48,10 @@ class Store:
 
 
 class ReplayBuffer:
-    """A `Source` of batches. Draws have fixed shapes, never leave the device and never cross an episode's border."""
+    """A `Source` of batches. Draws have fixed shapes, never leave the device and never cross an episode's border.
+
+    Several learners run the same random stream, and each keeps its own part of every draw.
+    """
 
     def __init__(self, store: Store, generator: torch.Generator, stretches: int, horizon: int, stack: int = 0) -> None:
         """For up to that many `stretches` of the store, and with frames, for stacks of `stack`."""
@@ -70,8 +74,11 @@ class ReplayBuffer:
         self._index.copy_(torch.tensor(np.pad(index, ((0, 0), (0, spare)), mode="edge")))
 
     def rows(self, count: int) -> Tensor:
+        return self.rows_at(self.fractions(count // team.size))
+
+    def fractions(self, count: int) -> Tensor:
         # float32 has too few values to reach every row of a large dataset.
-        return self.rows_at(torch.rand(count, dtype=torch.float64, generator=self.generator, device=self.device))
+        return self._own(torch.rand, count, dtype=torch.float64)
 
     def rows_at(self, fractions: Tensor) -> Tensor:
         """The rows that lie those fractions of the way through all that can be drawn."""
@@ -104,13 +111,20 @@ class ReplayBuffer:
         return self.store.take("reward", rows)
 
     def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator, device=self.device)
+        return self._own(torch.randn, *shape)
 
     def uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self.generator, device=self.device)
+        return self._own(torch.rand, *shape)
 
     def permutation(self, count: int) -> Tensor:
         return self.uniform(count).argsort()
+
+    def partners(self, count: int) -> Tensor:
+        keys = torch.rand(team.size * count, generator=self.generator, device=self.device)
+        return keys.argsort().view(team.size, count)[team.rank]
+
+    def _own(self, draw: Callable[..., Tensor], *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return draw((team.size, *shape), dtype=dtype, generator=self.generator, device=self.device)[team.rank]
 
     def _border(self, borders: Tensor, rows: Tensor) -> Tensor:
         return borders.index_select(0, torch.searchsorted(self._last, rows.flatten())).view(rows.shape)

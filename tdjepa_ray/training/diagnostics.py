@@ -5,6 +5,7 @@ from torch import Tensor
 
 from tdjepa_ray.methods.agent import Agent
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
+from tdjepa_ray.networks.team import average
 from tdjepa_ray.training.buffer import ReplayBuffer
 
 _PROBE_ROWS = {False: 1024, True: 256}  # by whether they are frames
@@ -33,7 +34,9 @@ def held_out_errors(agent: Agent, buffer: ReplayBuffer, drawer: Agent) -> dict[s
     batches = [drawer.new_batch(buffer) for _ in range(_HELD_OUT_BATCHES)]
     metrics = [agent.batch_losses({k: value.to(agent.device) for k, value in each.items()}).metrics for each in batches]
     names = {key: name for name, key in _HELD_OUT_TERMS.items() if name in metrics[0]}
-    return {f"held_out_{key}": sum(float(each[name]) for each in metrics) / len(metrics) for key, name in names.items()}
+    means = {f"held_out_{key}": torch.stack([each[name] for each in metrics]).mean() for key, name in names.items()}
+    average(list(means.values()))
+    return {key: float(mean) for key, mean in means.items()}
 
 
 def effective_rank(features: Tensor) -> float:

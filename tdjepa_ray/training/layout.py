@@ -16,6 +16,7 @@ _DEVICE_SHARE, _HOST_SHARE = 0.7, 0.5
 _FEWEST_PLACES = 4
 _LARGEST_PANE = 2**29  # bytes: a pane passes whole through Ray's object store
 _UNITS_PER_PANE = 8
+_PARTS_PER_SHARD = 8  # enough to mix early and late episodes, and few enough that each file has few readers
 _PIECE = 64  # transitions
 _LONGEST_HELD_OUT, _MOST_HELD_OUT = 1000, 20_000  # transitions in a row, and in all
 
@@ -101,12 +102,25 @@ class Layout:
         return Stretches.joined([load.pane.stretches.moved(load.row) for load in loads])
 
 
-def plan_layout(lengths: np.ndarray, settings: Settings, row_bytes: int, room: Room, files: ArrayLike = (0,)) -> Layout:
-    """For episodes of `lengths` transitions, in files that begin at the rows `files`."""
+def plan_layout(
+    lengths: np.ndarray,
+    settings: Settings,
+    row_bytes: int,
+    room: Room,
+    files: ArrayLike = (0,),
+    rank: int = 0,
+    learners: int = 1,
+) -> Layout:
+    """For episodes of `lengths` transitions, in files that begin at the rows `files`, or one learner's shard."""
     margins = (settings.frame_stack - 1 if settings.pixels else 0, getattr(settings, "horizon", 1))
     trained, held = _hold_out(Stretches.of_episodes(lengths), settings.held_out)
     held = held[held.last - held.start >= margins[1]]  # no sequence could be drawn from the others
     whole = Pane(np.array([[0, np.sum(lengths + 1)]]), trained)
+    if learners > 1:
+        trained = trained.dealt(rank, learners, _PARTS_PER_SHARD)
+        if not len(trained):
+            raise UserError(f"The data has too few transitions for {learners} learners. Ask for fewer.")
+        whole = Pane.of(trained, margins)
     held_out = Pane.of(held, margins) if len(held) else None
     needed = (whole.rows + (held_out.rows if held_out else 0)) * row_bytes
 
@@ -133,7 +147,7 @@ def plan_layout(lengths: np.ndarray, settings: Settings, row_bytes: int, room: R
     longest = pane_rows if hasattr(settings, "future_discount") else _PIECE
     pieces = trained.cut(min(longest, pane_rows // _UNITS_PER_PANE))
     panes = _deal(pieces, np.asarray(files), pane_rows, margins, derive_seed(settings.seed, "window"))
-    period = max(1, round(settings.window_reuse * trained.count.sum() / len(panes) / settings.batch_size))
+    period = max(1, round(settings.window_reuse * trained.count.sum() / len(panes) / settings.batch_size * learners))
     return Layout("window", panes, min(places, len(panes)), held_out, period, budget)
 
 

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +16,9 @@ from tdjepa_ray.datasets.manifest import Statistics
 from tdjepa_ray.errors import TdjepaError, UserError
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.methods.agent import Batch
+from tdjepa_ray.methods.finetune import Finetune
 from tdjepa_ray.networks import Standardiser
+from tdjepa_ray.networks.team import least, team
 from tdjepa_ray.runs.checkpoints import TRAINING, WEIGHTS
 from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runs.logs import Line
@@ -26,6 +28,7 @@ from tdjepa_ray.training.buffer import ReplayBuffer, Store
 from tdjepa_ray.training.diagnostics import feature_ranks, held_out_errors
 from tdjepa_ray.training.feed import HostFeed
 from tdjepa_ray.training.layout import Layout
+from tdjepa_ray.training.recent import MixedBuffer, Piece, Ring, ring_rows
 from tdjepa_ray.training.update import Update
 
 
@@ -47,6 +50,7 @@ class Learner:
     """Make it, `fill` it with what its layout holds, `start` it, then `advance` it to the end.
 
     Whenever it has reached a multiple of a window's period, fill in the next pane before it advances again.
+    Several learners make every call together, and the first of them returns what is to be stored.
     """
 
     def __init__(self, config: RunConfig, layout: Layout, observations: Statistics | None, device: str) -> None:
@@ -58,8 +62,12 @@ class Learner:
         self._drawer = copy.deepcopy(agent) if layout.kind == "host" else agent
         self.agent = agent.to(device)
         self.generator = torch.Generator(where).manual_seed(derive_seed(seed, "batches"))
-        self.store = Store(layout.rows, config.stored_shape, config.data.action_size, where)
-        self.buffer = self._new_buffer(self.generator, layout.places * max(len(p.stretches) for p in layout.panes))
+        online = range(layout.rows, layout.rows + ring_rows(self.settings))
+        self.store = Store(online.stop, config.stored_shape, config.data.action_size, where)
+        self._ring = Ring(online, agent.settings.online_size) if online else None
+        stretches = layout.places * max(len(pane.stretches) for pane in layout.panes) + len(online) // 2
+        self.buffer = self._new_buffer(self.generator, stretches, MixedBuffer if online else ReplayBuffer)
+        self._largest_reward = 0.0
         self.step = 0
         self._turns = range(0)
         self._feed: HostFeed | None = None
@@ -70,15 +78,22 @@ class Learner:
 
     def fill(self, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         self.store.fill(rows, {**columns, "action": to_unit_range(columns["action"], self.config.data.action_bounds)})
+        self._largest_reward = float(np.max(columns.get("reward", 0), initial=self._largest_reward))
 
-    def start(self, checkpoint: Mapping[str, bytes] | None = None) -> Report:
-        """Prepare the update, then continue from `checkpoint`, or else report step 0."""
+    def add(self, pieces: Iterable[Piece]) -> None:
+        """Take in newly collected transitions."""
+        assert self._ring
+        for columns, start in pieces:
+            self.fill(self._ring.place(len(columns["action"]), start), columns)
+        self._turns = range(0)
+
+    def start(self, checkpoint: Mapping[str, bytes] | None = None, initial: bytes | None = None) -> Report:
+        """Prepare the update, then continue from `checkpoint`, or else report step 0, with the `initial` weights."""
         on_gpu = self.agent.device.type == "cuda"
         has_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
         bf16 = has_bf16 if self.settings.precision == "auto" else self.settings.precision == "bf16"
-        state = {
-            name: value for file in (checkpoint or {}).values() for name, value in safetensors.torch.load(file).items()
-        }
+        files = [checkpoint[WEIGHTS], checkpoint[TRAINING]] if checkpoint else []
+        state = {name: value for file in files for name, value in safetensors.torch.load(file).items()}
         self.step = int(state.get("step", 0))
         self._follow_window()
         if load := self.layout.held_out_load:
@@ -91,15 +106,20 @@ class Learner:
         )
         if state:
             self._restore(state)
+        elif initial and isinstance(self.agent, Finetune):
+            self.agent.begin(safetensors.torch.load(initial), -least(-self._largest_reward))
         self._timed_since = (self.step, time.perf_counter())
         return self._report() if checkpoint is None else Report(self.step)
 
-    def advance(self, seconds: float = 0.5) -> Report:
-        """Update for about that long, or until something falls due. Where the calls end changes no result."""
+    def advance(self, seconds: float = 0.5, until: int | None = None) -> Report:
+        """Update for about that long, or to the step `until`, or until something falls due.
+
+        Where the calls end changes no result.
+        """
         s = self.settings
         intervals = (s.log_every, s.eval_every, s.checkpoint_every, self.layout.period)
-        until_due = min(s.steps - self.step, *(every - self.step % every for every in intervals if every))
-        count = min(until_due, max(1, int(seconds / self._seconds_per_update)))
+        until_due = min((until or s.steps) - self.step, *(every - self.step % every for every in intervals if every))
+        count = int(least(min(until_due, max(1, int(seconds / self._seconds_per_update)))))
         self._follow_window()
         began = time.perf_counter()
         for _ in self._feed.batches(count) if self._feed else range(count):
@@ -121,8 +141,13 @@ class Learner:
         weights = {name: state.pop(name) for name in self.agent.weights()}
         return {WEIGHTS: safetensors.torch.save(weights), TRAINING: safetensors.torch.save(state)}
 
-    def _new_buffer(self, generator: torch.Generator, stretches: int) -> ReplayBuffer:
-        return ReplayBuffer(self.store, generator, stretches, self.agent.horizon, self.settings.stack)
+    def acting_weights(self) -> bytes:
+        """The part of the weights that a rollout worker needs."""
+        weights = self.agent.weights()
+        return safetensors.torch.save({name: weights[name] for name in weights if not name.startswith("successor.")})
+
+    def _new_buffer(self, generator: torch.Generator, stretches: int, kind: type = ReplayBuffer) -> ReplayBuffer:
+        return kind(self.store, generator, stretches, self.agent.horizon, self.settings.stack)
 
     def _way_to_draw(self) -> Callable[[], Batch]:
         if self.layout.kind != "host":
@@ -134,7 +159,10 @@ class Learner:
 
     def _follow_window(self) -> None:
         if self._turns != (turns := self.layout.turns(self.step)):
-            self.buffer.draw_from(self.layout.stretches(self.step))
+            if self._ring and isinstance(self.buffer, MixedBuffer):
+                self.buffer.mix(self.layout.stretches(self.step), self._ring.stretches())
+            else:
+                self.buffer.draw_from(self.layout.stretches(self.step))
             self._turns = turns
 
     def _report(self) -> Report:
@@ -142,6 +170,8 @@ class Learner:
             return self.step in (0, self.settings.steps) or (every > 0 and self.step % every == 0)
 
         metrics = self._metrics_line() if self.step and due(self.settings.log_every) else None
+        if team.rank:
+            return Report(self.step)
         checkpoint = self.checkpoint() if due(self.settings.checkpoint_every) else None
         snapshot = None
         if self.settings.eval_every and due(self.settings.eval_every):

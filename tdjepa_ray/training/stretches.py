@@ -39,3 +39,13 @@ class Stretches:
         whole = self[np.repeat(np.arange(len(self)), pieces)]
         before = longest * (np.arange(len(whole)) - np.repeat(np.cumsum(pieces) - pieces, pieces))
         return Stretches(whole.start + before, np.minimum(whole.count - before, longest), whole.first, whole.last)
+
+    def dealt(self, hand: int, hands: int, rounds: int) -> "Stretches":
+        """One of `hands` equal shares of the transitions, each made of `rounds` evenly spaced parts."""
+        through = np.cumsum(self.count)
+        borders = np.linspace(0, through[-1], hands * rounds + 1).round().astype(int)
+        cuts = np.union1d(borders, through)
+        owner = np.searchsorted(through, cuts[:-1], side="right")
+        whole, before = self[owner], cuts[:-1] - (through - self.count)[owner]
+        parts = Stretches(whole.start + before, np.diff(cuts), whole.first, whole.last)
+        return parts[(np.searchsorted(borders, cuts[:-1], side="right") - 1) % hands == hand]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tdjepa_ray.methods.agent import Agent, Batch, Losses
+from tdjepa_ray.networks.team import average
 
 
 class Update:
@@ -46,6 +47,8 @@ class Update:
         self.optimiser.zero_grad(set_to_none=True)
         losses = self.losses(self.draw())
         losses.total.backward()
+        metrics = torch.stack(list(losses.metrics.values()))
+        average([metrics, *(weight.grad for weight in self.parameters.values() if weight.grad is not None)])
         if self.agent.settings.decay_steps:
             self._decay_rates()
         self.optimiser.step()
@@ -53,7 +56,7 @@ class Update:
             torch._foreach_lerp_(self._targets, self._onlines, self.agent.settings.target_rate)
             for name, value in losses.statistics.items():
                 self.agent.get_buffer(name).copy_(value)
-            self.metric_sums += torch.stack(list(losses.metrics.values()))
+            self.metric_sums += metrics
 
     def state(self) -> dict[str, Tensor]:
         """A copy, on the host, of all that the next update depends on."""

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -83,7 +83,7 @@ def _make(request: _Request, place: Download | Location, address: str | None) ->
     if episodes > source.episodes:
         raise UserError(f"--episodes {episodes} is more than the {source.episodes} of {place}. Leave it out.")
     with _discarding(place, UserError):
-        recipe = _recipe(request, source, episodes)
+        recipe = replace(_recipe(request, source, episodes), reads=file)
     write = partial(write_dataset, recipe, label="Replaying" if request.replay else "Converting", address=address)
     with _discarding(place, BadInput):
         if request.renders:

@@ -65,7 +65,7 @@ def import_(
             "With normalize_actions, its default, RLlib records actions before it scales them for the environment. "
             "They are kept as recorded. To get the environment's, say --domain ID --unsquash."
         )
-    recipe = Recipe(origin, source.episodes, jobs, bounds)
+    recipe = Recipe(origin, source.episodes, jobs, bounds, reads=place)
     info = _write_here(recipe, folder) if place is None else write_dataset(recipe, folder, "Importing", address)
     return info | {"drift": drift(Dataset.open(folder))}
 

@@ -1,0 +1,154 @@
+"""`tdjepa finetune`."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from tdjepa_ray.api.planning import continued, merge_settings, plan_tasks, situation_of
+from tdjepa_ray.api.running import TrainResult, carry_out
+from tdjepa_ray.datasets.dataset import Dataset
+from tdjepa_ray.domains import Domain
+from tdjepa_ray.errors import UserError
+from tdjepa_ray.methods import FINETUNE
+from tdjepa_ray.methods.finetune import Finetune
+from tdjepa_ray.methods.zero_shot import ZeroShotAgent
+from tdjepa_ray.networks import project
+from tdjepa_ray.policy.rewards import Asked, Rewards
+from tdjepa_ray.policy.tasks import Tasks
+from tdjepa_ray.policy.trained import TrainedAgent
+from tdjepa_ray.runs.config import DataFacts, RunConfig, Start
+from tdjepa_ray.runs.run import CONFIG, Run
+from tdjepa_ray.runtime.job import Job, Request
+from tdjepa_ray.seeding import derive_seed
+from tdjepa_ray.storage import Location, Where
+from tdjepa_ray.versions import installed_versions
+
+
+def finetune(
+    run: Where,
+    out: Where,
+    *,
+    task: str | None = None,
+    reward: Asked | None = None,
+    env: str | None = None,
+    mode: str | None = None,
+    variant: str | None = None,
+    data: Where | None = None,
+    checkpoint: int | None = None,
+    steps: int | None = None,
+    eval_every: int | None = None,
+    checkpoint_every: int | None = None,
+    seed: int | None = None,
+    set: Mapping[str, Any] | None = None,
+    memory: int | str | None = None,
+    workers: int | None = None,
+    learners: int = 1,
+    cpus: int | None = None,
+    gpus: int | None = None,
+    address: str | None = None,
+) -> TrainResult:
+    """Adapt the zero-shot agent of `run` to one task, or continue doing so in `out`.
+
+    By default: offline, with the `full` variant, from the latest checkpoint, on the data that `run` was trained on.
+    """
+    options = {"mode": mode, "variant": variant, "steps": steps, "eval_every": eval_every, "seed": seed}
+    explicit = merge_settings(options | {"checkpoint_every": checkpoint_every, "memory": memory}, set)
+    request, start, folder = Request(cpus, gpus, learners, workers), Run.open(run), Location.of(out)
+    if folder == start.folder:
+        raise UserError(f"--out is the run that fine-tuning starts from, {folder}. Name a new folder.")
+    with folder.claim((CONFIG,), "run"):
+        job = plan_finetuning(folder, start, data, checkpoint, explicit, task, reward, env)
+        if workers and not job.online:
+            raise UserError("--workers collect for an online run. Add --mode online, or leave it out.")
+        return carry_out(job, request, address)
+
+
+def plan_finetuning(
+    folder: Location,
+    start: Run,
+    data: Where | None,
+    checkpoint: int | None,
+    explicit: Mapping[str, Any],
+    task: str | None,
+    rewards: Rewards | None,
+    env: str | Domain | None,
+) -> Job:
+    stored = Run.open(folder) if (folder / CONFIG).exists() else None
+    before = stored and stored.config.start
+    if stored and not before:
+        raise UserError(f"{folder} holds a run of `tdjepa train`. Name a new folder with --out.")
+    step, weights = start.weights(before.step if before and checkpoint is None else checkpoint)
+    origin = Start(
+        run=str(start.folder), method=start.config.method, step=step, sha256=hashlib.sha256(weights).hexdigest()
+    )
+    if before and before.sha256 != origin.sha256:
+        raise UserError(
+            f"{folder} holds another run: it started from step {before.step} of {before.run}, whose weights differ. "
+            "Name those to continue it, or a new folder with --out."
+        )
+    agent = TrainedAgent(start.config, step, weights, start.sample())
+    dataset = _dataset(data, stored or start)
+    config = continued(stored, dataset, None, None, explicit) if stored else _new(agent, origin, dataset, explicit)
+    config, tasks = plan_tasks(config, dataset, task, rewards, env)
+    if config.settings["mode"] == "online" and tasks.domain is None:
+        raise UserError(f"Online fine-tuning needs an environment. {tasks.absence}")
+    is_new = not (stored and stored.checkpoints.steps())
+    return Job(Run(folder, config), dataset, tasks, _initial_weights(config, agent, tasks) if is_new else None)
+
+
+def _dataset(data: Where | None, run: Run) -> Dataset:
+    try:
+        return Dataset.open(run.config.data.location if data is None else data)
+    except UserError as error:
+        hint = f" If the data of {run.folder} has moved, name it with --data." * (data is None)
+        raise UserError(f"{error}{hint}") from None
+
+
+def _new(agent: TrainedAgent, origin: Start, dataset: Dataset, explicit: Mapping[str, Any]) -> RunConfig:
+    before, data = agent.config, DataFacts.of(dataset)
+    if not isinstance(agent.network, ZeroShotAgent):
+        raise UserError(f"{origin.run} is a {before.method} run. Fine-tuning starts from a zero-shot agent.")
+    config = before.model_copy(update={"data": data})
+    if config.network_sizes != before.network_sizes:
+        raise UserError(
+            f"The observations and actions of {dataset.folder} have the sizes {config.network_sizes}, "
+            f"but the agent's have {before.network_sizes}. Check --data."
+        )
+    other_data = {} if data.content_hash == before.data.content_hash else {"episodes": None}
+    situation = situation_of(before.preset, before.data.source.domain, before.pixels)
+    settings = Finetune.settings_after(agent.network, situation, other_data | dict(explicit))
+    dataset.lengths(settings["episodes"])
+    # The actor's outputs keep their meaning only within the bounds that it was trained with.
+    data = data.model_copy(update={"action_low": before.data.action_low, "action_high": before.data.action_high})
+    return RunConfig(
+        method=FINETUNE,
+        preset=before.preset,
+        settings=settings,
+        tasks=None,
+        env=before.env,
+        data=data,
+        start=origin,
+        versions=installed_versions(),
+    )
+
+
+def _initial_weights(config: RunConfig, agent: TrainedAgent, tasks: Tasks) -> bytes:
+    """z is what a zero-shot evaluation with this seed infers. From scratch it is random."""
+    assert isinstance(agent.network, ZeroShotAgent)
+    settings = config.typed_settings()
+    [(name, reward)] = tasks.rewards(agent.sample).items()
+    if reward.max() <= 0:
+        raise UserError(
+            f"The reward {name} is at most {reward.max():g}, and the critic is scaled by its largest value. "
+            "Add a constant that makes it positive somewhere."
+        )
+    if config.settings["variant"] == "scratch":
+        generator = torch.Generator().manual_seed(derive_seed(settings.seed, "z"))
+        z = project(torch.randn(config.settings["task_size"], generator=generator))
+    else:
+        z = torch.from_numpy(agent.infer(name, reward, settings.seed))
+    weights = Finetune(settings, *config.network_sizes).inheritance(agent.network)
+    return safetensors.torch.save(weights | {"z": z, "largest_reward": torch.tensor(float(reward.max()))})

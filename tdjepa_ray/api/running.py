@@ -1,0 +1,83 @@
+"""What `train` and `finetune` share: carrying out a job, and summing it up."""
+
+import logging
+from dataclasses import dataclass, replace
+
+from tdjepa_ray.errors import UserError
+from tdjepa_ray.policy.tasks import Tasks
+from tdjepa_ray.runs.config import RunConfig
+from tdjepa_ray.runs.logs import Line
+from tdjepa_ray.runtime.job import Job, Request
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    run: str  # the folder
+    step: int
+    evaluation: Line | None  # of the last step, as in evaluations.jsonl
+    metrics: Line  # of the last step, as in metrics.jsonl
+    data_scores: dict[str, float]  # what the data itself earns on the same tasks
+    score_name: str  # "return" or "success"
+    self_collected: bool
+    curve: str
+    clip: str | None
+    zero_shot: bool = True
+    first_evaluation: Line | None = None  # of step 0
+    collected: str | None = None  # the dataset that an online run made
+
+
+def carry_out(job: Job, request: Request, address: str | None) -> TrainResult:
+    """The caller holds the run's folder."""
+    if job.tasks.domain is None and job.run.config.settings["eval_every"]:
+        logger.warning("The run will not be evaluated. %s", job.tasks.absence)
+    check_batch(job.run.config, request.learners)
+    check_rendering(job.run.config, job.tasks)
+
+    from tdjepa_ray.runtime import training
+    from tdjepa_ray.runtime.cluster import connect
+
+    with connect(address, dashboard=True):
+        training.train(job, request)
+    return _conclude(job)
+
+
+def check_batch(config: RunConfig, learners: int) -> None:
+    if (size := config.settings["batch_size"]) % learners:
+        raise UserError(f"--learners {learners} cannot share a batch_size of {size}. Choose a number that divides it.")
+
+
+def check_rendering(config: RunConfig, tasks: Tasks) -> None:
+    """Before the data is loaded, which may take minutes."""
+    shape, _ = config.network_sizes
+    simulates = config.settings["eval_every"] or config.settings.get("mode") == "online"
+    if tasks.domain and simulates and not isinstance(shape, int):
+        if tasks.domain.physics_size and shape[0] != shape[1]:
+            raise UserError(f"The data's frames are {shape[0]}×{shape[1]}, and {tasks.domain.name} draws square ones.")
+        with tasks.domain.view(shape, for_learning=True):
+            pass
+
+
+def _conclude(job: Job) -> TrainResult:
+    run, tasks = job.run, job.tasks
+    step, evaluations = run.config.settings["steps"], {line["step"]: line for line in run.evaluations.read()}
+    last, clip, scores = evaluations.get(step), run.clip_file(step), {}
+    if last and tasks.domain:  # its tasks may be those of an earlier command
+        named = [name for name in last["tasks"] if name in tasks.domain.tasks and name not in tasks.own]
+        tasks = replace(tasks, named=named)
+        scores = tasks.data_scores(run.sample(), float(job.dataset.lengths(run.config.settings["episodes"]).mean()))
+    return TrainResult(
+        run=str(run.folder),
+        step=step,
+        evaluation=last,
+        metrics=run.metrics.read()[-1],
+        data_scores={task: scores[task] for task in (last or {}).get("tasks", ()) if task in scores},
+        score_name=tasks.score_name,
+        self_collected=run.config.data.source.self_collected,
+        curve=str(run.curve_file),
+        clip=str(clip) if clip.exists() else None,
+        zero_shot=job.labeller is None,
+        first_evaluation=evaluations.get(0),
+        collected=str(run.collected) if job.online else None,
+    )

@@ -1,0 +1,247 @@
+"""Crossing a sweep file's lists into trials."""
+
+import hashlib
+import itertools
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from pydantic import NonNegativeInt
+
+from tdjepa_ray import domains
+from tdjepa_ray.api.planning import situation_of
+from tdjepa_ray.api.sweeps.file import Part, SweepFile, relative_to
+from tdjepa_ray.api.sweeps.grids import MOST_TRIALS, Point, Scope, asha_of, points
+from tdjepa_ray.api.sweeps.inputs import Input, Inputs, name_of
+from tdjepa_ray.config.document import Node
+from tdjepa_ray.config.presets import Situation
+from tdjepa_ray.config.settings import FREE_ON_RESUME
+from tdjepa_ray.methods import FINETUNE, method_class, method_name
+from tdjepa_ray.policy.rewards import Reward
+from tdjepa_ray.runs.run import Run
+from tdjepa_ray.runs.sweep import Trial
+from tdjepa_ray.runtime.job import Asha
+from tdjepa_ray.storage import Location
+
+_FINETUNE_KEYS = ("runs", "task", "reward", "env", "mode", "variant", "seeds", "set", "grid")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A trial, as the file describes it."""
+
+    data: Input
+    pixels: bool
+    method: str  # of a fine-tuning trial: the method that it starts from
+    preset: str
+    point: Point
+    seed: int
+    tasks: tuple[str, ...]
+    rewards: tuple[Reward, ...]
+    env: str | None
+    asha: Asha | None
+    node: Node
+    films: bool  # only a point's first seed does
+    finetunes: bool = False
+    start: Run | None = None  # otherwise, fine-tuning starts from the best trial of its dataset, input and method
+
+    @property
+    def task(self) -> str | None:
+        learns_one = self.finetunes or method_class(self.method).needs_reward
+        return [*self.tasks, *(reward.name for reward in self.rewards)][0] if learns_one else None
+
+    @property
+    def rivals(self) -> tuple[str, bool, str, str | None, bool]:
+        """Those that share this compete for one cell of the table."""
+        return self.data.name, self.pixels, self.method, self.task, self.finetunes
+
+    @property
+    def explicit(self) -> dict[str, Any]:
+        own = {"seed": self.seed} | ({} if self.finetunes else {"pixels": self.pixels})
+        return self.point.values | own | ({} if self.films else {"clip": False})
+
+    @cached_property
+    def name(self) -> str:
+        """It depends on all that decides what is learned. More steps continue the same folder."""
+        values = {k: v for k, v in self.point.values.items() if k not in FREE_ON_RESUME or k in self.point.swept}
+        identity = [*self.rivals, self.preset, values, self.seed, self.start and self.start.name]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+        kind = [FINETUNE] * self.finetunes + ["pixels"] * (self.pixels and not self.data.name.endswith("-pixels"))
+        words = [self.data.name, *kind, self.method, *filter(None, [self.task]), f"seed{self.seed}", digest]
+        return "_".join(re.sub(r"[^A-Za-z0-9-]+", "-", word).strip("-")[:48] for word in words)
+
+
+def expand(file: SweepFile, inputs: Inputs) -> list[Spec]:
+    """Zero-shot trials come first, dataset by dataset, so that few datasets are in use at once."""
+    specs: dict[str, Spec] = {}
+    names = _dataset_names(file)
+    for part in file.parts:
+        for spec in _specs(part, inputs, names):
+            if specs.setdefault(spec.name, spec).point.values != spec.point.values:
+                raise spec.node.mistake("This repeats a trial with other steps or intervals. Put those in a `grid`.")
+            if len(specs) > MOST_TRIALS:
+                raise spec.node.mistake(f"A sweep has at most {MOST_TRIALS:,} trials. Split it.")
+    order = list(inputs.all)
+    return sorted(specs.values(), key=lambda spec: (spec.finetunes, order.index(spec.data.name), spec.pixels))
+
+
+def listed(specs: list[Spec]) -> list[Trial]:
+    """Each with the settings that differ among its rivals."""
+    groups = defaultdict(list)
+    for spec in specs:
+        groups[spec.rivals].append(spec)
+    shown: dict[str, dict[str, Any]] = {}
+    for group in groups.values():
+        given = dict.fromkeys(key for spec in group for key in spec.point.values)
+        keys = [key for key in given if len({repr(spec.point.resolved[key]) for spec in group}) > 1]
+        keys = list(dict.fromkeys([*("mode", "variant") * group[0].finetunes, *keys]))
+        presets = len({spec.preset for spec in group}) > 1
+        for spec in group:
+            shown[spec.name] = {key: spec.point.resolved[key] for key in keys} | (
+                {"preset": spec.preset} if presets else {}
+            )
+        repeats = Counter((repr(shown[spec.name]), spec.seed) for spec in group)
+        for spec in group if max(repeats.values()) > 1 else ():
+            shown[spec.name] |= {"start": spec.start.name} if spec.start else {"given": ", ".join(spec.point.values)}
+    return [
+        Trial(
+            name=spec.name,
+            dataset=spec.data.name,
+            pixels=spec.pixels,
+            method=spec.method,
+            task=spec.task,
+            finetunes=spec.finetunes,
+            point=shown[spec.name],
+            seed=spec.seed,
+            steps=spec.point.resolved["steps"],
+        )
+        for spec in specs
+    ]
+
+
+def _specs(part: Part, inputs: Inputs, names: set[str]) -> Iterator[Spec]:
+    node = part.get("finetune")
+    tuning, datasets = node.entries(_FINETUNE_KEYS) if node else {}, inputs.of(part)
+    if not (datasets or "runs" in tuning):
+        raise part.node.mistake("There are no `datasets`. Name their folders, or `collect` some.")
+    starts = []
+    for spec in _zero_shot(part, datasets, names):
+        starts.append(spec)
+        yield spec
+    if node:
+        folder = part.folder_of("finetune")
+        own = [_of_run(each, folder, inputs) for each in tuning["runs"].each()] if "runs" in tuning else []
+        best = {spec.rivals: spec for spec in starts if spec.task is None}
+        for start in own or best.values():
+            yield from _finetuning(part, node, start, names | set(inputs.all))
+
+
+def _zero_shot(part: Part, datasets: list[Input], names: set[str]) -> Iterator[Spec]:
+    methods = {}
+    for each in part.each("methods") or [Node("td-jepa", part.node.place)]:
+        with each.blamed():
+            methods[method_name(each.text)] = each
+        if FINETUNE in methods:
+            raise each.mistake("Fine-tuning has a key of its own. Use `finetune:`.")
+    known = {key: None for method in methods for key in method_class(method).settings_class.model_fields}
+    blocks = [(layer.keys[key], key == "grid") for layer in part.layers for key in ("set", "grid") if key in layer.keys]
+    preset_node = part.get("preset") or Node("small", part.node.place)
+    with preset_node.blamed():
+        preset = Situation(preset_node.text.lower()).preset
+    seeds = _seeds(part.get("seeds")) or [0]
+    rewards = tuple(_reward(each, part.folder_of("rewards")) for each in part.each("rewards"))
+    env, search = part.get("env"), part.get("search")
+    for data, (method, node) in itertools.product(datasets, methods.items()):
+        only_frames = bool(data.dataset and "observation" not in data.dataset.manifest.columns)
+        for pixels in [each.to(bool) for each in part.each("pixels")] or [only_frames]:
+            scope = Scope(method, (method, data.name), names, known)
+            grid = points(blocks, search, scope, situation_of(preset, data.domain, pixels))
+            tasks = _tasks(part.get("tasks"), data, env, scope)
+            groups = [(tasks, rewards)]
+            if method_class(method).needs_reward:
+                groups = _one_by_one(tasks or (() if rewards else _all_tasks(data, env)), rewards, node)
+            common = (env and env.text, asha_of(search), node)
+            for point, group, seed in itertools.product(grid, groups, seeds):
+                yield Spec(data, pixels, method, preset, point, seed, *group, *common, films=seed == seeds[0])
+
+
+def _finetuning(part: Part, node: Node, start: Spec, names: set[str]) -> Iterator[Spec]:
+    keys = node.entries()
+    blocks = [(Node({key: keys[key]}, node.place), True) for key in ("mode", "variant") if key in keys]
+    blocks += [(keys[key], key == "grid") for key in ("set", "grid") if key in keys]
+    fields = method_class(FINETUNE).settings_class.model_fields
+    scope = Scope(FINETUNE, (start.method, start.data.name), names, fields)
+    grid = points(blocks, None, scope, situation_of(start.preset, start.data.domain, start.pixels))
+    env = keys.get("env") or part.get("env")
+    rewards = (
+        tuple(_reward(each, part.folder_of("finetune")) for each in keys["reward"].each()) if "reward" in keys else ()
+    )
+    tasks = _tasks(keys.get("task"), start.data, env, scope)
+    if "task" in keys and not (tasks or rewards):
+        return  # the tasks are given by dataset, and none for this one
+    seeds = _seeds(keys.get("seeds") or part.get("seeds")) or [start.seed]
+    for point, (named, own), seed in itertools.product(grid, _one_by_one(tasks, rewards, node), seeds):
+        asked = {"point": point, "seed": seed, "tasks": named, "rewards": own, "env": env and env.text}
+        yield replace(start, **asked, asha=None, node=node, films=seed == seeds[0], finetunes=True)  # type: ignore[arg-type]
+
+
+def _of_run(node: Node, folder: Location, inputs: Inputs) -> Spec:
+    with node.blamed():
+        run = Run.open(relative_to(folder, node.text))
+        config, data = run.config, inputs.named(Location.of(run.config.data.location), node)
+    point, seed = Point({}, frozenset(), config.settings), config.settings["seed"]
+    return Spec(
+        data, config.pixels, config.method, config.preset, point, seed, (), (), None, None, node, True, start=run
+    )
+
+
+def _one_by_one(
+    tasks: tuple[str, ...], rewards: tuple[Reward, ...], node: Node
+) -> list[tuple[tuple[str, ...], tuple[Reward, ...]]]:
+    if not (tasks or rewards):
+        raise node.mistake("These trials each learn one task. Name the tasks or the rewards.")
+    return [*(((task,), ()) for task in tasks), *(((), (reward,)) for reward in rewards)]
+
+
+def _seeds(node: Node | None) -> list[int]:
+    return list(dict.fromkeys(each.to(NonNegativeInt) for each in node.each())) if node else []
+
+
+def _dataset_names(file: SweepFile) -> set[str]:
+    """Those of all parts, since a key that they share may speak of any."""
+    keys = [layer.keys for part in file.parts for layer in part.layers]
+    listed = [each.text for layer in keys if "datasets" in layer for each in layer["datasets"].each()]
+    collected = [name for layer in keys if "collect" in layer for name in layer["collect"].entries()]
+    return {name_of(path) for path in (*listed, *collected)}
+
+
+def _domain(data: Input, env: Node | None) -> domains.Domain | None:
+    with (env or data.node).blamed():
+        return domains.domain(env.text) if env else domains.DOMAINS.get(data.domain or "")
+
+
+def _all_tasks(data: Input, env: Node | None) -> tuple[str, ...]:
+    domain = _domain(data, env)
+    return domain.tasks if domain else ()
+
+
+def _tasks(node: Node | None, data: Input, env: Node | None, scope: Scope) -> tuple[str, ...]:
+    """One list for all datasets, or one for each."""
+    if node and isinstance(node.value, dict):
+        by_name = Node({name_of(key): each for key, each in node.value.items()}, node.place)
+        node = by_name.entries(sorted(scope.datasets)).get(data.name)
+    domain, tasks = _domain(data, env), []
+    for each in node.each() if node else ():
+        with each.blamed():
+            tasks.append(domain.task(each.text) if domain else each.text)
+    return tuple(dict.fromkeys(tasks))
+
+
+def _reward(node: Node, folder: Location) -> Reward:
+    file, colon, name = node.text.rpartition(":")
+    with node.blamed():
+        return Reward.of(f"{relative_to(folder, file)}:{name}" if colon and file.endswith(".py") else node.text)

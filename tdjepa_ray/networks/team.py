@@ -1,0 +1,63 @@
+"""The learners that share a batch. Alone, which is how every process starts, nothing here changes a tensor."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+
+_PATIENCE = timedelta(minutes=30)  # a learner may wait that long for another to load or compile
+
+
+@dataclass
+class _Member:
+    rank: int = 0
+    size: int = 1
+
+
+team = _Member()
+
+
+def join(store: "distributed.Store", rank: int, size: int, gpu: bool) -> None:
+    backend = "cpu:gloo,cuda:nccl" if gpu else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_PATIENCE)
+    team.rank, team.size = rank, size
+
+
+def everyone(x: Tensor, dim: int = 0) -> Tensor:
+    """All learners' rows of `x`, joined along `dim`. A loss that couples rows must read them through this.
+
+    Each learner then computes the same term, and the mean of their gradients is that of one learner on the whole batch.
+    """
+    if team.size == 1:
+        return x
+    return _Sum.apply(torch.cat([x if rank == team.rank else torch.zeros_like(x) for rank in range(team.size)], dim))
+
+
+def average(tensors: list[Tensor]) -> None:
+    """Replace each by its mean over the learners, in one exchange."""
+    if team.size > 1:
+        flat = _sum(torch.cat([tensor.flatten() for tensor in tensors])).div_(team.size)
+        parts = flat.split([tensor.numel() for tensor in tensors])
+        torch._foreach_copy_(tensors, [part.view_as(tensor) for part, tensor in zip(parts, tensors, strict=True)])
+
+
+def least(value: float) -> float:
+    """The smallest of the learners' values."""
+    return everyone(torch.tensor([value], dtype=torch.float64)).min().item()
+
+
+def _sum(x: Tensor) -> Tensor:
+    distributed.all_reduce(total := x.clone(memory_format=torch.contiguous_format))
+    return total
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return _sum(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return _sum(gradient)

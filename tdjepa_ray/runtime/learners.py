@@ -1,0 +1,70 @@
+"""A run's learner actors. They make every call together, and may serve one run after another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+from ray.exceptions import RayTaskError
+
+from tdjepa_ray.runtime.cluster import actor_name, get
+from tdjepa_ray.runtime.learner_actor import LearnerActor
+from tdjepa_ray.runtime.placement import Options, await_room
+from tdjepa_ray.training.layout import Room
+
+_NOTICE_SECONDS = 60.0  # Ray takes up to about half of this to notice a dead node
+
+
+class Learners:
+    def __init__(self, places: Sequence[Options], owner: str, shares_node: bool = False) -> None:
+        self.places, self._owner, self._shares_node = places, owner, shares_node or len(places) > 1
+        self.actors: list[Any] = []
+        self._joined = False
+
+    def start(self) -> None:
+        """Have actors on their way, if there are none."""
+        if not self.actors:
+            await_room(self.places[0])
+            self.actors = [
+                LearnerActor.options(**place, name=actor_name(f"learner {rank}", self._owner)).remote()  # type: ignore[attr-defined]
+                for rank, place in enumerate(self.places)
+            ]
+            self._joined = len(self.actors) == 1
+
+    def prepare(self) -> list[Room]:
+        """Ready them for a run, and return each one's free memory."""
+        self.start()
+        pairs = zip(self.actors, self.places, strict=True)
+        calls = [
+            actor.prepare.remote(place["num_cpus"], place["num_gpus"], self._shares_node) for actor, place in pairs
+        ]
+        rooms = self.results(calls)
+        if not self._joined:
+            size = len(self.actors)
+            meeting = get(self.actors[0].host_meeting.remote(size))
+            self.results([actor.join.remote(meeting, rank, size) for rank, actor in enumerate(self.actors)])
+            self._joined = True
+        return rooms
+
+    def call(self, method: str, *arguments: Any, doing: str = "") -> list[ray.ObjectRef]:
+        """`doing` is shown in the dashboard, and in the actor's process title."""
+        name = f"LearnerActor.{method} {doing}".strip()
+        return [getattr(actor, method).options(name=name).remote(*arguments) for actor in self.actors]
+
+    def results(self, calls: list[ray.ObjectRef]) -> list[Any]:
+        """Raises as soon as one fails, since the others would wait for it."""
+        waiting = calls
+        try:
+            while waiting:
+                [done], waiting = ray.wait(waiting)
+                get(done)
+        except RayTaskError:
+            # An exchange with a dead learner fails in the living ones first.
+            probes = [actor.__ray_ready__.remote() for actor in self.actors]
+            ray.get(ray.wait(probes, num_returns=len(probes), timeout=_NOTICE_SECONDS)[0])
+            raise
+        return ray.get(calls)
+
+    def stop(self) -> None:
+        for actor in self.actors:
+            ray.kill(actor)
+        self.actors = []

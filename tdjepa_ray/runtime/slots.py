@@ -1,0 +1,81 @@
+"""What each trial of a sweep reserves, and how many fit on the cluster at once."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import ray
+import torch
+
+from tdjepa_ray.errors import UserError
+from tdjepa_ray.runtime.cluster import connect, get
+from tdjepa_ray.runtime.job import Request, Resources
+from tdjepa_ray.runtime.nodes import NodeKind, Nodes, possible_nodes, room_for
+from tdjepa_ray.runtime.placement import EVALUATOR_CPUS, Roles, learner_bundle, reserve, with_drawing
+from tdjepa_ray.runtime.private_cluster import usable_cpus
+
+
+@dataclass(frozen=True)
+class Slots:
+    bundles: Roles  # of one trial
+    count: int
+
+    @property
+    def gpus(self) -> float:
+        return sum(bundle.get("GPU", 0) for bundle in self.bundles.flat())
+
+    @property
+    def threads(self) -> float:
+        return sum(bundle["CPU"] for bundle in self.bundles.learners)
+
+    def described(self) -> dict[str, float]:
+        actors = {role: len(bundles) for role, bundles in self.bundles._asdict().items()}
+        return actors | {
+            "cpus": sum(each["CPU"] for each in self.bundles.flat()),
+            "gpus": self.gpus,
+            "at_once": self.count,
+        }
+
+
+def plan_slots(resources: Resources, evaluates: bool, online: bool, pixels: bool, nodes: Nodes | None = None) -> Slots:
+    """On CPUs a learner has one thread, since trials side by side use cores best, and its helpers share that core."""
+    nodes, asked = nodes or possible_nodes(), resources.request
+    learner = learner_bundle(Request(asked.cpus or 1, asked.gpus, asked.learners), nodes)
+    if resources.trials_per_gpu > 1 and (asked.learners > 1 or not learner["GPU"]):
+        raise UserError("trials_per_gpu needs a GPU, and one learner for each trial. Leave it out.")
+    learner["GPU"] = math.floor(1e3 * learner["GPU"] / resources.trials_per_gpu) / 1e3
+
+    def helpers(count: int | None, usual: int) -> list[dict[str, float]]:
+        return [{"CPU": EVALUATOR_CPUS if count or learner["GPU"] else 0}] * (count or usual)
+
+    evaluators = helpers(resources.evaluators, 2 if learner["GPU"] else 1) * evaluates
+    roles = Roles([learner] * asked.learners, evaluators, helpers(asked.workers, 1) * online)
+    roles = with_drawing(roles) if pixels else roles
+    if not (room := room_for(roles.flat(), nodes)):
+        needs, has = Slots(roles, 0).described(), sum(node.cpus * node.count for node in nodes)
+        raise UserError(f"A trial needs {needs['cpus']:g} CPUs, and the cluster has {has:g}. Ask for fewer actors.")
+    return Slots(roles, min(room, resources.concurrent or room))
+
+
+@contextmanager
+def rehearsal(address: str | None) -> Iterator[Nodes]:
+    """The nodes that a sweep would have. No private cluster is started just to look at this machine."""
+    if address or os.environ.get("RAY_ADDRESS") or ray.is_initialized():
+        with connect(address):
+            yield possible_nodes()
+    else:
+        yield [NodeKind(usable_cpus(), torch.cuda.device_count(), 1)]
+
+
+def gpu_memory() -> int:
+    """The bytes of one of the cluster's GPUs."""
+    if not ray.is_initialized():
+        return _gpu_memory()
+    with reserve([{"CPU": 0, "GPU": 0.01}]) as [place]:
+        return get(ray.remote(_gpu_memory).options(**place).remote())
+
+
+def _gpu_memory() -> int:
+    return torch.cuda.get_device_properties(0).total_memory

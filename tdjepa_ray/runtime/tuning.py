@@ -1,0 +1,113 @@
+"""Running a sweep's trials on Ray Tune. Its own restore is not used: that unpickles, and forbids a changed grid."""
+
+import tempfile
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.search import ConcurrencyLimiter, Searcher
+
+from tdjepa_ray import progress
+from tdjepa_ray.errors import TdjepaError
+from tdjepa_ray.runs.sweep import SweepFolder
+from tdjepa_ray.runtime.board import HEADER, Board
+from tdjepa_ray.runtime.cluster import actor_name
+from tdjepa_ray.runtime.job import Resources, Work
+from tdjepa_ray.runtime.nodes import this_node
+from tdjepa_ray.runtime.placement import held, reserve
+from tdjepa_ray.runtime.private_cluster import environment
+from tdjepa_ray.runtime.searching import RivalsAsha, Scores
+from tdjepa_ray.runtime.shelf import Shelf
+from tdjepa_ray.runtime.signals import deferred_stop
+from tdjepa_ray.runtime.slots import Slots
+from tdjepa_ray.runtime.trial import TrialActor
+from tdjepa_ray.storage import Location
+from tdjepa_ray.storage.outages import waiting_out_outages
+
+# The run folders are the record, and the board is the display.
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+class _InOrder(Searcher):
+    """Hands out trials as they are needed, so that Tune never holds thousands."""
+
+    def __init__(self, works: Sequence[Work]) -> None:
+        super().__init__()
+        self._waiting = [{"trial": work.name} | work.shown for work in reversed(works)]
+
+    def suggest(self, trial_id: str) -> Any:
+        return self._waiting.pop() if self._waiting else Searcher.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
+        """The order does not depend on results."""
+
+    def get_state(self) -> dict:
+        return {}
+
+
+class _OnSignal(tune.Stopper):
+    def __init__(self, signals: list[int]) -> None:
+        self._signals = signals
+
+    def __call__(self, trial_id: str, result: dict) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return bool(self._signals)
+
+
+def run_trials(
+    works: Sequence[Work],
+    past: Sequence[tuple[Work, Scores]],
+    sweep: SweepFolder,
+    inputs: Iterable[Location],
+    slots: Slots,
+    resources: Resources,
+    callbacks: Sequence[Any],
+) -> None:
+    """The caller is connected, and holds the sweep's folder. `inputs` are what the trials' drivers open."""
+    with reserve(slots.bundles.flat()):
+        pass  # refuses what other work holds
+    by_name, owner = {work.name: work for work in works}, sweep.folder.name
+    # A local path may mean nothing on another node, so then the drivers stay on this one.
+    home = this_node() if any(place.is_local for place in (sweep.folder, *inputs)) else {}
+    with ExitStack() as stack:
+        shelf = Shelf.options(name=actor_name("dataset shelf", owner), resources=this_node()).remote()  # type: ignore[attr-defined]
+        stack.callback(ray.kill, shelf)
+        stack.enter_context(environment(_TUNE_SETTINGS))
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(waiting_out_outages())
+        signals = stack.enter_context(deferred_stop())
+        board = Board(by_name, sweep, shelf, stack.enter_context(progress.table(HEADER)))
+        # Waiting trials are what makes an autoscaler start nodes, and what a finished trial's actors are kept for.
+        at_once = resources.concurrent or 2 * slots.count
+        try:
+            tune.run(
+                tune.with_parameters(TrialActor, works=by_name, bundles=slots.bundles, shelf=shelf, owner=owner),
+                name="sweep",
+                storage_path=stack.enter_context(tempfile.TemporaryDirectory(prefix="tdjepa-tune-")),
+                resources_per_trial=tune.PlacementGroupFactory([home, *held(slots.bundles.flat())]),
+                search_alg=ConcurrencyLimiter(_InOrder(works), max_concurrent=at_once),
+                num_samples=len(works),
+                scheduler=RivalsAsha(by_name, past),
+                stop=_OnSignal(signals),
+                callbacks=[board, *callbacks],
+                reuse_actors=True,
+                max_failures=resources.retries,
+                raise_on_failed_trial=False,
+                trial_name_creator=lambda trial: trial.config["trial"],
+                trial_dirname_creator=lambda trial: trial.trial_id,
+                verbose=0,
+            )
+        except tune.TuneError as error:
+            raise TdjepaError(f"Ray Tune stopped: {str(error).strip().splitlines()[-1]}") from error

@@ -190,12 +190,12 @@ class Node:
             f"--resources={json.dumps(custom)}", *options,
         )  # fmt: skip
 
-    def processes(self):
+    def processes(self, name=None):
         """What runs on the node, as `psutil.Process` objects of the test's own."""
         namespace, found = Path(f"/proc/{self._namespaces.first.pid}/ns/pid").readlink(), []
         for process in psutil.process_iter():
-            with suppress(OSError):
-                if Path(f"/proc/{process.pid}/ns/pid").readlink() == namespace:
+            with suppress(OSError, psutil.NoSuchProcess):
+                if Path(f"/proc/{process.pid}/ns/pid").readlink() == namespace and name in (None, process.name()):
                     found.append(process)
         return found
 

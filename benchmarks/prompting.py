@@ -26,13 +26,13 @@ from tdjepa_ray.datasets.sample import Sampler, observations
 from tdjepa_ray.policy.policy import Policy
 from tdjepa_ray.policy.trained import TrainedAgent
 
-EPISODES = 10
-# At rest in the first room, which holds most of the noise data; then in the next rooms, which hold little of it.
-GOALS = {
-    "first room": [(-0.15, 0.15), (-0.25, 0.08), (-0.08, 0.25), (-0.08, 0.08)],
-    "next rooms": [(0.1, 0.24), (-0.24, -0.1)],
-}
+EPISODES, STARTS = 10, 3  # for each demonstration, and for each goal
+# The first room holds the start and nearly all of the noise data.
+_ROOM = [(x, y) for x in (-0.26, -0.19, -0.12, -0.05) for y in (0.26, 0.19, 0.12, 0.05)]
+GOALS = {"first room": _ROOM, "next rooms": [(0.05, 0.24), (0.15, 0.24), (-0.24, -0.05), (-0.24, -0.15)]}
 REACHED = 0.05  # metres; the arena is 0.6 wide
+FOR_GOALS = ["task_size=16", "ortho_weight=0.3", "saturation_weight=0.3", "batch_size=128"]
+FOR_GOALS += ["learning_rate=0.001", "task_learning_rate=0.001"]
 
 
 def prompting(bench: Bench) -> Table:
@@ -45,34 +45,39 @@ def prompting(bench: Bench) -> Table:
 def goals(bench: Bench) -> Table:
     """metres from a pointmass to its goal prompt, with the `small` preset on 500 self-collected episodes"""
     tdjepa("data", "collect", "pointmass", "--episodes", 500, "--out", bench.scratch / "data")
-    yield from goal_rows(_trained(bench, bench.scratch / "data"))
+    tuned = ["--method", "td-jepa-sym", *(word for setting in FOR_GOALS for word in ("--set", setting))]
+    for name, options in {"default": [], "for goals": tuned}.items():
+        for row in goal_rows(_trained(bench.scratch / "data", bench.scratch / name, *options)):
+            yield {"settings": name} | row
 
 
 def demonstrations(bench: Bench) -> Table:
     """a `small` cheetah that is shown one episode of walking backwards, by the agent of the next seed"""
-    yield from demonstration_rows(_trained(bench, bench.cheetah(1000)))
+    yield from demonstration_rows(_trained(bench.cheetah(1000), bench.scratch / "runs"))
 
 
 def goal_rows(agents: Sequence[TrainedAgent]) -> Table:
     for agent, (place, spots) in product(agents, GOALS.items()):
-        paths = [_episodes("pointmass", agent.policy(goal=[*spot, 0, 0]))[0][..., :2] - spot for spot in spots]
-        distances = np.linalg.norm(np.concatenate(paths), axis=-1)
+        z = np.stack([agent.policy(goal=[*spot, 0, 0]).z for spot in spots]).repeat(STARTS, axis=0)
+        states, _ = _episodes("pointmass", agent.policy_for(z, 0), len(z))
+        distances = np.linalg.norm(states[..., :2] - np.repeat(spots, STARTS, axis=0)[:, None], axis=-1)
         yield {
             "seed": agent.settings.seed,
             "goals": place,
             "at the start": f"{distances[:, 0].mean():.3f}",
             "nearest": f"{distances.min(1).mean():.3f}",
             "at the end": f"{distances[:, -1].mean():.3f}",
+            f"start within {REACHED}": f"{(distances[:, 0] < REACHED).mean():.0%}",
             f"come within {REACHED}": f"{(distances.min(1) < REACHED).mean():.0%}",
             f"end within {REACHED}": f"{(distances[:, -1] < REACHED).mean():.0%}",
         }
 
 
 def demonstration_rows(agents: Sequence[TrainedAgent]) -> Table:
-    named = [_episodes("cheetah", agent.policy("walk_backward"), "walk_backward") for agent in agents]
+    named = [_episodes("cheetah", agent.policy("walk_backward"), EPISODES, "walk_backward") for agent in agents]
     for agent, (_, own), (shown, theirs) in zip(agents, named, [*named[1:], named[0]], strict=True):
         policy = agent.policy(demo=shown[0])
-        states, returns = _episodes("cheetah", policy, "walk_backward")
+        states, returns = _episodes("cheetah", policy, EPISODES, "walk_backward")
         yield {
             "seed": agent.settings.seed,
             "return": f"{returns.mean():.0f}",
@@ -84,18 +89,18 @@ def demonstration_rows(agents: Sequence[TrainedAgent]) -> Table:
         }
 
 
-def _trained(bench: Bench, data: Path) -> list[TrainedAgent]:
+def _trained(data: Path, out: Path, *options: str) -> list[TrainedAgent]:
     for seed in SEEDS:
-        words = "--seed", seed, "--eval-every", 0, "--set", "clip=false"
-        tdjepa("train", "--data", data, "--out", bench.scratch / str(seed), *words)
-    return [tdj.load(bench.scratch / str(seed)) for seed in SEEDS]
+        words = "--seed", seed, "--eval-every", 0, "--set", "clip=false", *options
+        tdjepa("train", "--data", data, "--out", out / str(seed), *words)
+    return [tdj.load(out / str(seed)) for seed in SEEDS]
 
 
-def _episodes(name: str, policy: Policy, task: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+def _episodes(name: str, policy: Policy, count: int, task: str | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The observations [episodes, steps, size], and the returns."""
     domain = tdj.domain(name)
-    with closing(domain.simulator(range(EPISODES), task and [task] * EPISODES)) as simulator:
-        states, returns = [simulator.observation()], np.zeros(EPISODES)
+    with closing(domain.simulator(range(count), [task] * count if task else None)) as simulator:
+        states, returns = [simulator.observation()], np.zeros(count)
         for _ in range(domain.time_limit):
             returns += simulator.step(policy(states[-1])).score
             states.append(simulator.observation())

@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 INSTALLED := .venv/.installed
 
-.PHONY: install quickstart test test-slow lint format bench bench-methods
+.PHONY: install quickstart test test-slow test-faults lint format bench bench-methods
 
 install: $(INSTALLED)
 
@@ -23,6 +23,10 @@ test: lint
 
 test-slow: install
 	$(PYTEST) -m slow
+
+# Those of the quick and the slow tests that kill nodes and take storage away.
+test-faults: install
+	$(BIN)/pytest -m '' tests/test_faults.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import collection, importing, rendering, suite, window
+from benchmarks import collection, finetuning, importing, prompting, rendering, reporting, soak, suite, sweeping, window
 from tdjepa_ray.methods import BUILT_IN
 
 BENCHMARKS = {
@@ -21,12 +21,21 @@ BENCHMARKS = {
     "collection": collection.collection,
     "importing": importing.importing,
     "rendering": rendering.rendering,
+    "prompting": prompting.prompting,
+    "planning": sweeping.planning,
+    "reporting": reporting.reporting,
 }
 LONG = {
     "methods": suite.methods,
     "explorers": collection.explorers,
     "window": window.window,
     "window-memory": window.window_memory,
+    "sweep-overhead": sweeping.overhead,
+    "demo": sweeping.demo,
+    "goals": prompting.goals,
+    "demonstrations": prompting.demonstrations,
+    "finetuning": finetuning.finetuning,
+    "soak": soak.soak,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -195,7 +195,8 @@ class Node:
         namespace, found = Path(f"/proc/{self._namespaces.first.pid}/ns/pid").readlink(), []
         for process in psutil.process_iter():
             with suppress(OSError, psutil.NoSuchProcess):
-                if Path(f"/proc/{process.pid}/ns/pid").readlink() == namespace and name in (None, process.name()):
+                here = Path(f"/proc/{process.pid}/ns/pid").readlink() == namespace
+                if here and (name in (None, process.name()) or " ".join(process.cmdline()).startswith(name)):
                     found.append(process)
         return found
 

@@ -5,9 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from ray import tune
+from ray import cloudpickle, tune
 from ray.exceptions import RayTaskError
 from ray.tune.experiment import Trial
 
@@ -116,7 +117,9 @@ class Board(tune.Callback):
 
 
 def _cause(trial: Trial) -> str:
-    error: Any = trial.get_pickled_error()
+    """Tune's own getter looks in its storage, where the file arrives only at the end."""
+    file = trial.pickled_error_file
+    error = cloudpickle.loads(Path(file).read_bytes()) if file else Path(trial.error_file).read_text()
     error = error.cause if isinstance(error, RayTaskError) else error
-    text = " ".join(str(error or trial.get_error()).split())[-600:]
+    text = " ".join(str(error).split())[-600:]
     return text if isinstance(error, TdjepaError) else f"{type(error).__name__}: {text}"

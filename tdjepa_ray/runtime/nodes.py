@@ -30,7 +30,8 @@ def possible_nodes() -> list[NodeKind]:
     allowed: Counter[tuple[float, float]] = Counter()
     for kind in config.node_group_configs if config else ():
         count = _UNLIMITED if kind.max_count < 0 else kind.max_count
-        allowed[kind.resources.get("CPU", 0), kind.resources.get("GPU", 0)] += count
+        if kind.resources:  # a list of one's own machines declares none
+            allowed[kind.resources.get("CPU", 0), kind.resources.get("GPU", 0)] += count
     return [NodeKind(cpus, gpus, count) for (cpus, gpus), count in (running | allowed).items()]
 
 

@@ -40,7 +40,8 @@ def private_cluster(dashboard: bool) -> Iterator[None]:
         token.write_text(secrets.token_hex(32))
         stack.callback(_reload_authentication)
         authentication = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(token), "RAY_AUTH_TOKEN": None}
-        stack.enter_context(environment(authentication))
+        # Ray Data would start an actor just to gather usage statistics.
+        stack.enter_context(environment(authentication | {"RAY_USAGE_STATS_ENABLED": "0"}))
         _reload_authentication()
 
         others = set(psutil.Process().children())
@@ -64,7 +65,6 @@ def _start(home: Path, dashboard: bool) -> str | None:
     for_ray = {
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),  # `pip install --user` packages would vanish with HOME
-        "RAY_USAGE_STATS_ENABLED": "0",
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # every port on loopback
     }
     # This process read that last variable when it imported Ray.

@@ -1,79 +1,25 @@
-"""A rollout worker: RLlib's env runner, acting with our policy."""
+"""A rollout worker as a Ray actor."""
 
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import ray
-import safetensors.torch
-import torch
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
-from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.domains import Domain
-from tdjepa_ray.domains.rollout_env import RolloutEnv
 from tdjepa_ray.networks.process import dedicate_process
 from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runtime.placement import keep_to_own_gpu
-from tdjepa_ray.runtime.rl_module import PolicyModule
-
-
-class _RunnerConfig(AlgorithmConfig):
-    def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(PolicyModule)  # without this the runner silently has no module
-
-
-class Runner(SingleAgentEnvRunner):
-    def __init__(self, run: RunConfig, domain: Domain, task: str | None, seed: int) -> None:
-        torch.manual_seed(seed)
-        self._resources = ExitStack()
-        shape, _ = run.network_sizes
-        frames = None if isinstance(shape, int) else (*shape, 3 * run.settings["frame_stack"])
-        view = self._resources.enter_context(domain.view((frames[0], frames[1]), True)) if frames else None
-
-        def new_env(_: object) -> RolloutEnv:
-            env = RolloutEnv(domain, task, run.data.action_bounds, frames)
-            env.view = view
-            return env
-
-        config = _RunnerConfig().environment(new_env, normalize_actions=False, disable_env_checking=True)
-        config.env_runners(num_envs_per_env_runner=run.settings["envs_per_worker"], episodes_to_numpy=False)
-        config.rl_module(rl_module_spec=PolicyModule.spec(run))
-        super().__init__(config=config.debugging(seed=seed % 2**31))
-        self.weights_step = -1
-
-    def collect(self, weights: tuple[int, bytes], steps: int) -> "Delivery":
-        if weights[0] != self.weights_step:
-            module: Any = self.module
-            module.agent.load_state_dict(safetensors.torch.load(weights[1]), strict=False)
-            self.weights_step = weights[0]
-        episodes = self.sample(num_timesteps=steps, explore=True)
-        self.get_metrics()  # until then, the runner keeps every episode
-        return Delivery(self.weights_step, [(each.id_, _rows(each), each.is_done) for each in episodes if len(each)])
-
-
-class Delivery(NamedTuple):
-    weights_step: int
-    fragments: list[tuple[str, Rows, bool]]  # each with its episode, and whether that has ended
-
-
-def _rows(episode: SingleAgentEpisode) -> Rows:
-    infos, actions = episode.get_infos(), np.stack(episode.get_actions())
-    rows = {name: np.stack([info[name] for info in infos]) for name in infos[0]}
-    return rows | {"action": np.concatenate([actions, np.zeros_like(actions[:1])])}
 
 
 @ray.remote
 class RolloutWorker:
-    """The runner is made in a call, since an error in a constructor would look like the actor's death."""
-
+    # Not a constructor, since an error in one would look like the actor's death.
     def begin(self, run: RunConfig, domain: Domain, task: str | None, seed: int) -> None:
         dedicate_process(threads=1)
         keep_to_own_gpu()
+        from tdjepa_ray.runtime.env_runner import Runner  # RLlib takes seconds to import, which the driver is spared
+
         self.runner = Runner(run, domain, task, seed)
 
-    def collect(self, weights: tuple[int, bytes], steps: int) -> Delivery:
-        return self.runner.collect(weights, steps)
+    def collect(self, weights: tuple[int, bytes], steps: int) -> tuple[int, list[Any]]:
+        """The step of the weights, and the fragments."""
+        return weights[0], self.runner.collect(weights, steps)

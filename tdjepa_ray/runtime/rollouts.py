@@ -92,14 +92,14 @@ class Rollouts:
             index, _ = self._calls.pop(call)
             try:
                 get(self._workers[index][1])
-                delivery = get(call)
+                weights_step, fragments = get(call)
             except ACTOR_DEATHS as error:
                 self._learners.results(self._learners.call("__ray_ready__"))  # whose death fails these calls too
                 self._replace(index, error)
                 continue
             self._deaths[index] = 0
-            self._ages.append(step - delivery.weights_step)
-            for episode, rows, ended in delivery.fragments:
+            self._ages.append(step - weights_step)
+            for episode, rows, ended in fragments:
                 pieces += self._experience.add((index, episode), rows, ended)
         if pieces:
             self._adding += self._learners.call("add", pieces)

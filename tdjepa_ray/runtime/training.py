@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tdjepa_ray import progress
 from tdjepa_ray.collection.experience import Experience
@@ -24,12 +24,10 @@ from tdjepa_ray.runtime.job import Job, Link, Request
 from tdjepa_ray.runtime.learners import Learners
 from tdjepa_ray.runtime.loading import Loader
 from tdjepa_ray.runtime.placement import Roles, reserve, run_bundles
+from tdjepa_ray.runtime.rollouts import Rollouts
 from tdjepa_ray.runtime.signals import deferred_stop
 from tdjepa_ray.storage.outages import waiting_out_outages
 from tdjepa_ray.training.learner import Diverged, Report
-
-if TYPE_CHECKING:
-    from tdjepa_ray.runtime.rollouts import Rollouts
 
 logger = logging.getLogger(__name__)
 _CLIP_SECONDS = 4.0
@@ -99,8 +97,6 @@ class Driver:
             if self.committed:
                 logger.info("Continuing from step %d.", self.committed)
             if self.experience:
-                from tdjepa_ray.runtime.rollouts import Rollouts  # RLlib takes seconds to import
-
                 rollouts = Rollouts(self.job, self.experience, self.learners, self.crew.worker_places)
                 self.rollouts = stack.enter_context(closing(rollouts))
             if loader is None or self.committed:

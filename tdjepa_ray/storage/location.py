@@ -27,6 +27,7 @@ _LOCK = ".lock"
 _PARTIAL = ".partial"
 _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _MACHINE_FAULTS = {errno.ENOSPC: Outage, errno.EDQUOT: Outage, errno.EIO: TdjepaError}
+_JOB_COPY = "/runtime_resources/working_dir_files/"
 _OBJECT_STORES = {"s3", "gcs", "abfs"}
 
 
@@ -188,6 +189,7 @@ class Location:
     @contextmanager
     def _locked(self, is_new: bool) -> Iterator[None]:
         lock = FileLock((self / _LOCK).path, blocking=False)
+        self._refuse_if_temporary()
         with self._explaining("write to"):
             self.filesystem.create_dir(self.path)
             try:
@@ -201,6 +203,10 @@ class Location:
                 (self / _LOCK).remove()
                 self.remove_if_empty()
             lock.release()
+
+    def _refuse_if_temporary(self) -> None:
+        if _JOB_COPY in self.path:
+            raise UserError(f"{self} lies in a job's copy of its folder, which Ray deletes. Give a URI or an absolute path.")
 
     @property
     def _is_object(self) -> bool:
@@ -239,6 +245,7 @@ class Location:
     @contextmanager
     def _writing(self, mode: str) -> Iterator[Writer]:
         """Only the file's own errors are explained, not those of the caller."""
+        self._refuse_if_temporary()
         # pyarrow's streams cannot be forced to disk, and a marker must not get there before what it vouches for.
         with self._explaining("write"):
             self.filesystem.create_dir(self.parent.path)

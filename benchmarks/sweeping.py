@@ -1,0 +1,66 @@
+"""What a sweep costs beyond its training, how long a plan takes, and the demo with and without kills."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import yaml
+
+from benchmarks.processes import BARE, TDJEPA, on_one_core, tdjepa
+from benchmarks.suite import Bench, Table
+from tdjepa_ray.runs.run import Run
+
+CONFIGS = Path(__file__).parents[1] / "tune_configs"
+TRIALS = 12
+
+
+def overhead(bench: Bench) -> Table:
+    """12 trials of one minute with evaluation off, from the command to its exit, against their training time"""
+    data, slots = bench.cheetah(200), len(os.sched_getaffinity(0))
+    bare = on_one_core([*BARE, "update", "--preset", "small", "--domain", "cheetah", "--updates", 100])[
+        "updates_per_second"
+    ]
+    steps = int(round(60 * bare, -2))
+    settings = {"steps": steps, "eval_every": 0}
+    (file := bench.scratch / "sweep.yaml").write_text(
+        yaml.safe_dump({"datasets": str(data), "seeds": list(range(TRIALS)), "set": settings})
+    )
+    seconds = tdjepa("sweep", file, "--out", bench.scratch / "out").seconds
+    lines = [line for run in (bench.scratch / "out" / "trials").iterdir() for line in Run.open(run).metrics.read()]
+    training = sum(100 / line["updates_per_second"] for line in lines)
+    yield {
+        "updates a trial": steps,
+        "seconds": f"{seconds:.0f}",
+        "training / slots": f"{training / slots:.0f}",
+        "ratio": f"{seconds * slots / training:.3f}",
+        "ratio to a bare loop on an idle machine": f"{seconds * slots * bare / (TRIALS * steps):.3f}",
+    }
+
+
+def planning(bench: Bench) -> Table:
+    """`tdjepa sweep --dry-run`, from the command to its exit"""
+    for name in ("demo", "table1"):
+        seconds = tdjepa("sweep", CONFIGS / f"{name}.yaml", "--out", bench.scratch / name, "--dry-run").seconds
+        yield {"file": name, "seconds": f"{seconds:.1f}"}
+
+
+def demo(bench: Bench) -> Table:
+    """tune_configs/demo.yaml left alone, and killed twice with SIGKILL"""
+    tables = []
+    for kills in ((), (20, 50)):
+        out, began = bench.scratch / f"demo-{len(kills)}", time.perf_counter()
+        words = ["sweep", CONFIGS / "demo.yaml", "--out", out]
+        for checkpoints in kills:
+            with subprocess.Popen([*TDJEPA, *words], stderr=subprocess.DEVNULL) as process:
+                while (
+                    process.poll() is None and len(list(out.glob("trials/*/checkpoints/*/complete.json"))) < checkpoints
+                ):
+                    time.sleep(1)
+                assert process.poll() is None
+                process.kill()
+        tdjepa(*words)
+        seconds = time.perf_counter() - began
+        tdjepa("report", out)
+        tables.append((out / "report.csv").read_bytes())
+        yield {"kills": len(kills), "seconds": f"{seconds:.0f}", "same report.csv": tables[-1] == tables[0]}

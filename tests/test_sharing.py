@@ -92,12 +92,14 @@ def test_the_stem_gets_the_critics_gradient_plus_λ_and_α_times_the_others():
     torch.testing.assert_close(gradient(3, 0.1), critic + 3 * prediction + 0.1 * actor, atol=1e-4, rtol=1e-3)
 
 
-def test_the_losses_by_hand():
-    learner = tuned(trained("td-jepa", "gaussian"), sharing="stem", prediction_steps=2)
+@pytest.mark.parametrize("readout", ["paper", "bounded"])
+def test_the_losses_by_hand(readout):
+    learner = tuned(trained("td-jepa", "gaussian"), sharing="stem", prediction_steps=2, readout=readout)
     learner.update()
     agent, batch = learner.agent, learner.update.draw()
     z = Z.expand(16, -1)
-    z_q = Z / Z.norm() * float(learner.columns["reward"].max()) ** 0.5
+    largest = float(learner.columns["reward"].max())
+    z_q = Z / Z.norm() * {"paper": largest**0.5, "bounded": largest / 8**0.5}[readout]
     h, next_h = (
         agent.state_head(agent.see(batch["observation"])),
         agent.target["state_head"](agent.see(batch["next_observation"])),

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import safetensors.torch
@@ -89,14 +90,14 @@ def plan_finetuning(
             f"{folder} holds another run: it started from step {before.step} of {before.run}, whose weights differ. "
             "Name those to continue it, or a new folder with --out."
         )
-    agent = TrainedAgent(start.config, step, weights, start.sample())
+    agent = cache(lambda: TrainedAgent(start.config, step, weights, start.sample()))  # a continued run needs none
     dataset = _dataset(data, stored or start)
-    config = continued(stored, dataset, None, None, explicit) if stored else _new(agent, origin, dataset, explicit)
+    config = continued(stored, dataset, None, None, explicit) if stored else _new(agent(), origin, dataset, explicit)
     config, tasks = plan_tasks(config, dataset, task, rewards, env)
     if config.settings["mode"] == "online" and tasks.domain is None:
         raise UserError(f"Online fine-tuning needs an environment. {tasks.absence}")
     is_new = not (stored and stored.checkpoints.steps())
-    return Job(Run(folder, config), dataset, tasks, _initial_weights(config, agent, tasks) if is_new else None)
+    return Job(Run(folder, config), dataset, tasks, _initial_weights(config, agent(), tasks) if is_new else None)
 
 
 def _dataset(data: Where | None, run: Run) -> Dataset:

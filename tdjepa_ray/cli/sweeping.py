@@ -50,7 +50,7 @@ def _show_trials(result: "SweepResult") -> None:
     for trial in trials:
         method = " ".join(filter(None, ["finetune" * trial["finetunes"], trial["method"], trial["task"]]))
         point = " ".join(f"{key}={value}" for key, value in trial["point"].items())
-        key = (trial["dataset"], "pixels" if trial["pixels"] else "states", method)
+        key: tuple[str, ...] = (trial["dataset"], "pixels" if trial["pixels"] else "states", method)
         groups[(*key, point, str(trial["seed"])) if len(trials) <= _LISTED_ONE_BY_ONE else key].append(trial)
     rows = []
     for key, group in groups.items():

@@ -78,7 +78,8 @@ def parse(content: bytes, name: str) -> Node:
             return Node(node.value.strip(), place)
         if isinstance(node, yaml.SequenceNode):
             return Node([convert(item, item.start_mark.line, depth + 1) for item in node.value], place)
-        merged, own = {}, {}
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
         for key, value in node.value:
             text, entry = convert(key, line, depth + 1).text, convert(value, key.start_mark.line, depth + 1)
             if text == "<<":

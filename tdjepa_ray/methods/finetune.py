@@ -34,6 +34,7 @@ _SHAPE_ENDINGS = ("_width", "_depth", "_channels", "_halvings", "trunk_size", "s
 class FinetuneSettings(SingleTaskSettings, StateHeadSettings, SuccessorSettings):
     mode: Literal["offline", "online"] = Field("offline", description="online: half of each batch is newly collected")
     variant: Literal[*VARIANTS] = Field("full", description="what is loaded, and what is frozen")  # type: ignore[valid-type]
+    readout: Literal["paper", "bounded"] = Field("paper", description="‖z_Q‖ is √r_max, or r_max / √d")
     warmup_steps: int = Field(5000, ge=1, description="environment steps before the first update")
     updates_per_step: Rate = Field(1.0, description="updates for each environment step after that")
     online_size: int = Field(200_000, ge=1000, description="the latest transitions that the online buffer holds")
@@ -71,7 +72,9 @@ class Finetune(SingleTaskAgent):
     def defaults(cls, situation: Situation) -> dict[str, Any]:
         if situation.paper:
             return {"steps": 500_000, "eval_every": 25_000, "checkpoint_every": 25_000, "log_every": 5000}
-        return {"steps": 10_000, "decay_steps": 0, "warmup_steps": 1000}
+        # Q is many times smaller than Tᵀz was, so the cost of saturation shrinks with it.
+        rates = {"learning_rate": 1e-3, "actor_learning_rate": 3e-4, "saturation_weight": 0.001, "readout": "bounded"}
+        return rates | {"steps": 8000, "decay_steps": 8000, "warmup_steps": 1000}
 
     @classmethod
     def settings_after(cls, start: ZeroShotAgent, situation: Situation, explicit: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,7 +122,8 @@ class Finetune(SingleTaskAgent):
             with torch.set_grad_enabled(torch.is_grad_enabled() and not frozen):
                 context = successor.task_context(x, z)
             features = successor.predict(x, action, context, frozen)
-        return features @ (self.z * (self.largest_reward / len(self.z)).sqrt())  # ‖z_Q‖² = r_max
+        share = self.largest_reward / len(self.z)
+        return features @ (self.z * (share if self.settings.readout == "bounded" else share.sqrt()))
 
     def inheritance(self, start: ZeroShotAgent) -> dict[str, Tensor]:
         """What this agent's variant takes over from `start`, by its own names."""

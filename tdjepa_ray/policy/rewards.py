@@ -30,6 +30,8 @@ class Reward:
 
     @classmethod
     def of(cls, asked: Asked, name: str | None = None) -> "Reward":
+        if isinstance(asked, Reward):
+            return asked
         if callable(asked):
             own = getattr(asked, "__name__", "<>")
             return cls(name or ("function" if own.startswith("<") else own), asked, "a Python function")

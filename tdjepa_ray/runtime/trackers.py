@@ -25,11 +25,13 @@ def tracker_callbacks(trackers: Mapping[str, Mapping[str, str]], title: str, out
             from ray.air.integrations.wandb import WandbLoggerCallback
 
             options: dict[str, Any] = {"project": "tdjepa", "group": title, "dir": here, "mode": mode}
-            callbacks.append(WandbLoggerCallback(**options | dict(trackers["wandb"])))
+            options.update(trackers["wandb"])
+            callbacks.append(WandbLoggerCallback(**options))
         if "mlflow" in trackers:
             from ray.air.integrations.mlflow import MLflowLoggerCallback
 
             uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{here}/mlflow.db"
             options = {"tracking_uri": uri, "experiment_name": title}
-            callbacks.append(MLflowLoggerCallback(**options | dict(trackers["mlflow"])))
+            options.update(trackers["mlflow"])
+            callbacks.append(MLflowLoggerCallback(**options))
         yield callbacks

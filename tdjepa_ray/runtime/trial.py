@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import ray
@@ -32,6 +32,10 @@ class _Notes(logging.Handler):
 
 class TrialActor(tune.Trainable):
     """The driver has a thread of its own, so that no learner ever waits for Tune."""
+
+    _link: Link
+    _run: Future[None]
+    _scored: int  # evaluations that have been reported
 
     def setup(self, config: dict[str, Any], works: dict[str, Work], bundles: Roles, shelf: Any, owner: str) -> None:  # type: ignore[override]
         dedicate_process(threads=1)

@@ -55,7 +55,7 @@ class Checked:
 
 def check(specs: Sequence[Spec], sweep: SweepFolder, learners: int, starts: dict[tuple, Run]) -> list[Checked]:
     """`starts` are the best runs by dataset, input and method, once they are known."""
-    begun, endings, jobs = sweep.begun(), sweep.endings(), {}
+    begun, endings = sweep.begun(), sweep.endings()
     trials = [Checked(spec, start=spec.start or starts.get(spec.rivals[:3])) for spec in specs]
 
     def look(trial: Checked) -> None:
@@ -77,6 +77,7 @@ def check(specs: Sequence[Spec], sweep: SweepFolder, learners: int, starts: dict
     with ThreadPoolExecutor(1 if sweep.folder.is_local else 32) as threads:
         list(threads.map(look, trials))
     drawn = set()
+    jobs: dict[tuple, Job] = {}
     for trial in trials:
         spec = trial.spec
         if trial.job is None and spec.data.dataset and (trial.start or not spec.finetunes):

@@ -101,9 +101,8 @@ def listed(specs: list[Spec]) -> list[Trial]:
         keys = list(dict.fromkeys([*("mode", "variant") * group[0].finetunes, *keys]))
         presets = len({spec.preset for spec in group}) > 1
         for spec in group:
-            shown[spec.name] = {key: spec.point.resolved[key] for key in keys} | (
-                {"preset": spec.preset} if presets else {}
-            )
+            shown[spec.name] = {key: spec.point.resolved[key] for key in keys}
+            shown[spec.name] |= {"preset": spec.preset} if presets else {}
         repeats = Counter((repr(shown[spec.name]), spec.seed) for spec in group)
         for spec in group if max(repeats.values()) > 1 else ():
             shown[spec.name] |= {"start": spec.start.name} if spec.start else {"given": ", ".join(spec.point.values)}
@@ -164,9 +163,9 @@ def _zero_shot(part: Part, datasets: list[Input], names: set[str]) -> Iterator[S
             groups = [(tasks, rewards)]
             if method_class(method).needs_reward:
                 groups = _one_by_one(tasks or (() if rewards else _all_tasks(data, env)), rewards, node)
-            common = (env and env.text, asha_of(search), node)
-            for point, group, seed in itertools.product(grid, groups, seeds):
-                yield Spec(data, pixels, method, preset, point, seed, *group, *common, films=seed == seeds[0])
+            common = (env.text if env else None, asha_of(search), node)
+            for point, (named, own), seed in itertools.product(grid, groups, seeds):
+                yield Spec(data, pixels, method, preset, point, seed, named, own, *common, films=seed == seeds[0])
 
 
 def _finetuning(part: Part, node: Node, start: Spec, names: set[str]) -> Iterator[Spec]:
@@ -185,8 +184,8 @@ def _finetuning(part: Part, node: Node, start: Spec, names: set[str]) -> Iterato
         return  # the tasks are given by dataset, and none for this one
     seeds = _seeds(keys.get("seeds") or part.get("seeds")) or [start.seed]
     for point, (named, own), seed in itertools.product(grid, _one_by_one(tasks, rewards, node), seeds):
-        asked = {"point": point, "seed": seed, "tasks": named, "rewards": own, "env": env and env.text}
-        yield replace(start, **asked, asha=None, node=node, films=seed == seeds[0], finetunes=True)  # type: ignore[arg-type]
+        asked: dict[str, Any] = {"point": point, "seed": seed, "tasks": named, "rewards": own, "env": env and env.text}
+        yield replace(start, **asked, asha=None, node=node, films=seed == seeds[0], finetunes=True)
 
 
 def _of_run(node: Node, folder: Location, inputs: Inputs) -> Spec:

@@ -29,6 +29,7 @@ def compare(out: Path, starts: list[Path]) -> Table:
         s, lines = run.config.settings, run.evaluations.read()
         zero_shot = Run.open(run.config.start.run).evaluations.read()[-1]["tasks"]["run"]
         reached = [s["warmup_steps"] + line["step"] for line in lines if line["mean"] >= GAIN * zero_shot]
+        ages = [line["weights_age_updates"] for line in run.metrics.read() if "weights_age_updates" in line]
         yield {
             "variant": s["variant"],
             "seed": s["seed"],
@@ -36,7 +37,7 @@ def compare(out: Path, starts: list[Path]) -> Table:
             "at step 0": f"{lines[0]['mean']:.0f}",
             "at the end": f"{lines[-1]['mean']:.0f}",
             "steps to 1.25 times": reached[0] if reached else f"over {s['warmup_steps'] + s['steps']}",
-            "mean age of the workers' weights": f"{np.mean([each['weights_age_updates'] for each in run.metrics.read() if 'weights_age_updates' in each]):.0f}",
+            "mean age of the workers' weights": f"{np.mean(ages):.0f}",
         }
 
 

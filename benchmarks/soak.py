@@ -17,7 +17,7 @@ SMALL = {"batch_size": 32, "actor_width": 32, "successor_width": 32, "task_width
 
 
 def soak(bench: Bench) -> Table:
-    """30 minutes of `train` through a window, with a checkpoint each 200 updates and an evaluation each 1,000; medians"""
+    """30 minutes of `train` through a window, checkpointed each 200 updates and evaluated each 1,000; medians"""
     run, settings = (
         bench.scratch / "run",
         [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")],

@@ -3,13 +3,15 @@
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from nodes import DASHBOARD, Network
+from s3 import CREDENTIALS, Minio
 from support import as_options, lines, need, outcome, tiny, wait_until
 
 import tdjepa_ray as tdj
-from tdjepa_ray.storage import Location, outages
+from tdjepa_ray.storage import Location, leases, outages
 
 INTERVAL = 200
 SETTINGS = tiny() | {"eval_every": 400, "checkpoint_every": INTERVAL}
@@ -45,7 +47,9 @@ def test_a_run_outlasts_its_learners_node_its_evaluators_node_the_store_and_the_
         train = ["tdjepa", "train", "--data", data, "--out", run, *as_options(SETTINGS)]
 
         def submit(steps):
-            return head.start("ray", "job", "submit", "--address", DASHBOARD, "--", *train, "--steps", steps)
+            return head.start(
+                "ray", "job", "submit", "--address", DASHBOARD, "--", *train, "--steps", steps, PYTHONUNBUFFERED=1
+            )
 
         def checkpointed(step):
             waiting = store.node.start("python", "-c", PROGRESS, run, step)
@@ -69,11 +73,12 @@ def test_a_run_outlasts_its_learners_node_its_evaluators_node_the_store_and_the_
         assert lost_at >= 200
 
         checkpointed(lost_at + INTERVAL)
+        restarts = job.output.count("Continuing from")
         store.node.cut_link()
         time.sleep(60)
         store.node.restore_link()
-        wait_until(lambda: "The storage works again" in job.output, 300)
-        assert job.output.count("Continuing from") == 1  # the outage cost no update
+        checkpointed(saved() + INTERVAL)
+        assert job.output.count("Continuing from") == restarts  # the outage cost no update
 
         node_of("EvaluatorActor").restart()
         wait_until(lambda: "An evaluator died" in job.output, 300)
@@ -173,3 +178,23 @@ def test_a_disk_that_stays_full_stops_the_writer_and_spoils_no_file(small_disk, 
             change(bytes(20_000))
         assert file.read() == b"whole\n"
     assert {each.name for each in small_disk.iterdir()} == {"log", "filler"}
+
+
+def test_a_writer_waits_for_a_store_that_restarts_and_regains_its_lease(tmp_path, monkeypatch, caplog):
+    for name, value in CREDENTIALS.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(leases, "SECONDS", 1.0)
+
+    def write():
+        with outages.waiting_out_outages():
+            (folder / "deep" / "file").write(b"kept")
+
+    with ExitStack() as stack, ThreadPoolExecutor() as threads:
+        server = stack.enter_context(Minio(tmp_path))
+        with (folder := Location.of(server.uri("bucket/run"))).claim((), "run"):
+            server.__exit__()
+            writing = threads.submit(write)
+            wait_until(lambda: "does not answer" in caplog.text or writing.done())
+            server.__enter__()
+            writing.result()
+        assert (folder / "deep" / "file").read() == b"kept"

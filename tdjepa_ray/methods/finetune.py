@@ -73,8 +73,13 @@ class Finetune(SingleTaskAgent):
         if situation.paper:
             return {"steps": 500_000, "eval_every": 25_000, "checkpoint_every": 25_000, "log_every": 5000}
         # Q is many times smaller than Tᵀz was, so the cost of saturation shrinks with it.
-        rates = {"learning_rate": 1e-3, "actor_learning_rate": 3e-4, "saturation_weight": 0.001, "readout": "bounded"}
-        return rates | {"steps": 8000, "decay_steps": 8000, "warmup_steps": 1000}
+        values = {"readout": "bounded", "saturation_weight": 0.001, "warmup_steps": 1000}
+        return values | {
+            "steps": 12_000,
+            "decay_steps": 12_000,
+            "actor_learning_rate": 5e-4,
+            "state_learning_rate": 1e-4,
+        }
 
     @classmethod
     def settings_after(cls, start: ZeroShotAgent, situation: Situation, explicit: Mapping[str, Any]) -> dict[str, Any]:

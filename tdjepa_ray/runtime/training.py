@@ -31,7 +31,7 @@ from tdjepa_ray.training.learner import Diverged, Report
 
 logger = logging.getLogger(__name__)
 _CLIP_SECONDS = 4.0
-_COLLAPSED_RANK = 1.5
+_COLLAPSED_RANK, _RECOVERED_RANK = 1.5, 2.5
 
 
 class Crew:
@@ -212,7 +212,7 @@ class Driver:
         self.gauges.waited += time.monotonic() - began
 
     def _watch_rank(self, line: Line) -> None:
-        collapsed = line.get("feature_rank", _COLLAPSED_RANK) < _COLLAPSED_RANK
+        collapsed = line.get("feature_rank", _RECOVERED_RANK) < (_RECOVERED_RANK if self.collapsed else _COLLAPSED_RANK)
         if collapsed and not self.collapsed:
             logger.warning(
                 "The task features have collapsed: their effective rank is %.1f of %d at step %d. If scores suffer, "

@@ -206,9 +206,7 @@ class Location:
 
     def _refuse_if_temporary(self) -> None:
         if _JOB_COPY in self.path:
-            raise UserError(
-                f"{self} lies in a job's copy of its folder, which Ray deletes. Give a URI or an absolute path."
-            )
+            raise UserError(f"{self} lies in a job's upload, which Ray deletes. Give a URI or an absolute path.")
 
     @property
     def _is_object(self) -> bool:

@@ -2,11 +2,12 @@
 
 import time
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 from tdjepa_ray.config.settings import Settings
 from tdjepa_ray.methods import method_class
@@ -24,6 +25,19 @@ class Cost(NamedTuple):
     memory: int  # bytes, without the data
 
 
+class _Counter(TorchDispatchMode):
+    """torch's own formulas. Its FlopCounterMode takes a second for an update, and a sweep has dozens of shapes."""
+
+    operations = 0
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operation(*args, **(kwargs or {}))
+        if formula := flop_registry.get(operation.overloadpacket):
+            self.operations += formula(*args, **(kwargs or {}), out_val=result)
+        return result
+
+
+@one_thread()
 def update_cost(method: str, settings: Settings, observation: Shape, actions: int) -> Cost:
     agent = method_class(method)(settings.model_copy(update={"batch_size": _ROWS}), observation, actions)
     store = Store(
@@ -40,12 +54,12 @@ def update_cost(method: str, settings: Settings, observation: Shape, actions: in
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor
 
-    with FlopCounterMode(display=False) as counter, torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
+    with _Counter() as counter, torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
         agent.batch_losses(agent.new_batch(buffer)).total.backward()
     batches = settings.batch_size / _ROWS
     activations = 2 * batches * sum(size for place, size in kept.items() if place not in weights)  # and their gradients
     stored = sum(weight.nbytes * (_COPIES if weight.requires_grad else 1) for weight in agent.parameters())
-    return Cost(counter.get_total_flops() * batches, int(stored + activations))
+    return Cost(counter.operations * batches, int(stored + activations))
 
 
 @cache

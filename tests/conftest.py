@@ -3,6 +3,7 @@ import os
 # Set before any numerical library loads. Small tensors gain nothing from threads, and Ray's actors need the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
 os.environ.pop("RAY_ADDRESS", None)
 
 import runpy

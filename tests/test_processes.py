@@ -161,6 +161,19 @@ def test_the_private_cluster_stays_on_loopback_behind_a_token_and_out_of_home(tm
     assert list(home.iterdir()) == []
 
 
+def test_an_export_opens_no_connection_and_leaves_nothing_at_home(cheetah_run, tmp_path):
+    need(
+        shutil.which("strace") and subprocess.run([*ISOLATED, "true"]).returncode == 0, "network namespaces and strace"
+    )
+    (home := tmp_path / "home").mkdir()
+    watch = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect", "-o", tmp_path / "calls"]
+    prompt = ["prompt", cheetah_run, "--task", "run", "--out", tmp_path / "run.onnx"]
+    code, output = Command(*ISOLATED, *watch, "env", "-u", "ORT_DISABLE_TELEMETRY", *TDJEPA, *prompt, HOME=home).wait()
+    assert code == 0, output
+    assert "AF_INET" not in (tmp_path / "calls").read_text()
+    assert list(home.iterdir()) == []
+
+
 def test_an_address_where_nothing_answers_is_refused(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -167,3 +167,15 @@ def test_a_dataset_goes_from_s3_to_s3_and_trains_from_there(cluster, tdjepa, s3,
     config = (Location.of(run) / "config.json").read().decode()
     assert json.loads(config)["data"]["location"] == made["path"]
     assert SECRET not in config + (Location.of(made["path"]) / "_manifest.json").read().decode()
+
+
+@pytest.mark.slow
+def test_every_command_takes_a_run_on_s3(cheetah_data, tdjepa, s3):
+    run, tuned = s3("bucket/zero-shot"), s3("bucket/tuned")
+    scores = tdj.train(cheetah_data, run, steps=10, set=tiny()).evaluation
+    assert tdj.eval(run)["tasks"] == scores["tasks"]
+    assert tdjepa("prompt", run, "--task", "run", "--out", s3("bucket/run.onnx")).status == 0
+    assert Location.of(s3("bucket/run.onnx")).size() > 1000
+    for steps in (20, 40):
+        result = tdj.finetune(run, tuned, task="run", mode="online", steps=steps, set={"warmup_steps": 20})
+        assert tdj.data.info(result.collected)["transitions"] == 20 + steps

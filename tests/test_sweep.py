@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import signal
 from pathlib import Path
 
@@ -140,7 +139,6 @@ def test_wandb_and_mlflow_record_each_trial_offline(write, tmp_path):
     assert code == 0, output
     runs = sorted((tmp_path / "out" / "trials").iterdir())
 
-    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     import mlflow
 
     client = mlflow.MlflowClient(f"sqlite:///{tmp_path}/out/mlflow.db")

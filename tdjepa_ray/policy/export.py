@@ -1,13 +1,13 @@
 """A policy as one ONNX file."""
 
 import logging
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from google.protobuf.message import DecodeError
 from torch import Tensor, nn
@@ -85,6 +85,10 @@ def _model(policy: Policy, observations: np.ndarray, notes: Mapping[str, str]) -
 
 
 def _difference(policy: Policy, content: bytes, observations: np.ndarray) -> float:
+    # Otherwise it reports to its maker, and keeps an identifier in the user's home.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
     options, controller = onnxruntime.SessionOptions(), policy.controller
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -153,16 +153,7 @@ class Driver:
                 report = Report(report.step)
             while True:
                 # The learners get their next call first, and work while this process writes.
-                with self._waiting_for_data():
-                    until = (
-                        self.rollouts.allowance(report.step, stopping)
-                        if self.rollouts and report.step < steps
-                        else None
-                    )
-                    loader.turn(report.step)
-                going_on = report.step < steps and not stopping()
-                calls = learners.call("advance", until, doing=self.job.run.name) if going_on else None
-                loader.read_ahead()
+                calls = self._advance(loader, report.step, stopping)
                 self._record(report)
                 show(report.step, self.remark)
                 if calls is None:
@@ -172,6 +163,19 @@ class Driver:
                 if report.step > self.committed:
                     self._record(Report(report.step, checkpoint=get(learners.actors[0].checkpoint.remote())))
                 logger.warning("Stopped at step %d, which is saved. The same command continues.", report.step)
+
+    def _advance(self, loader: Loader, step: int, stopping: Callable[[], bool]) -> list[Any] | None:
+        """The learners' next calls, once they have the data for them. None if they are to stop."""
+        if step == self.settings.steps or stopping():
+            return None
+        with self._waiting_for_data():
+            until = self.rollouts.allowance(step, stopping) if self.rollouts else None
+            if until == step:
+                return None
+            loader.turn(step)
+        calls = self.learners.call("advance", until, doing=self.job.run.name)
+        loader.read_ahead()
+        return calls
 
     def _record(self, report: Report) -> None:
         """The checkpoint comes last, since it commits what precedes it."""

@@ -1,6 +1,7 @@
 """A sweep's trial as a Tune trainable: an ordinary run's driver, whose actors go on to serve the next trial."""
 
 import logging
+import re
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -61,7 +62,8 @@ class TrialActor(tune.Trainable):
             result[NOTES] = "\n".join(self._notes.waiting.popleft() for _ in range(len(self._notes.waiting)))
         if len(link.evaluations) > self._scored:
             line, self._scored = link.evaluations[self._scored], self._scored + 1
-            tasks = {f"{SCORE}_{task}": score for task, score in line["tasks"].items()}
+            # MLflow refuses most other characters in a name.
+            tasks = {re.sub(r"[^\w.-]", "_", f"{SCORE}_{task}"): score for task, score in line["tasks"].items()}
             return result | tasks | {SCORE: line["mean"], SCORED_STEP: line["step"]}
         if ended and NOTES not in result:
             self._run.result()

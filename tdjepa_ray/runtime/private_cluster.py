@@ -76,7 +76,8 @@ def _start(home: Path, dashboard: bool) -> str | None:
             configure_logging=False,
             log_to_driver=False,
             runtime_env={"env_vars": for_workers},
-            _system_config=dict(_SYSTEM_CONFIG),
+            # Ray keeps an idle worker only for a free CPU, so a window would start a process for every pane.
+            _system_config=_SYSTEM_CONFIG | {"num_workers_soft_limit": max(1, usable_cpus() - 1)},
         )
     return context.dashboard_url
 

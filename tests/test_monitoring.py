@@ -31,7 +31,7 @@ def test_every_panel_has_data_and_the_dashboard_names_the_actors(cheetah_data, c
     queries = [target["expr"] for panel in panels for target in panel.get("targets", ())]
     assert len(queries) >= 9
     with Network(tmp_path) as network:
-        head, _ = network.cluster({"CPU": 1}, {"CPU": 2}, dashboard=True)
+        head, _ = network.cluster({"CPU": 1}, {"CPU": 5}, dashboard=True)
         shutil.copytree(cheetah_data, head.home / "data")
         shutil.copytree(cheetah_run, head.home / "runs" / "cheetah")
         head.start(

@@ -1,7 +1,6 @@
 """`tdjepa sweep`."""
 
 import logging
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -63,9 +62,7 @@ def _run(file: SweepFile, folder: SweepFolder, specs: list[Spec], address: str |
     with ExitStack() as stack:
         if any(trial.to_run for trial in trials):
             from tdjepa_ray.runtime.cluster import connect
-            from tdjepa_ray.runtime.trackers import tracker_callbacks
 
-            callbacks = stack.enter_context(tracker_callbacks(file.trackers, file.title, folder.folder))
             stack.enter_context(connect(address, dashboard=True))
             for stage in _stages(trials):
                 _slots(stage, resources)
@@ -79,16 +76,18 @@ def _run(file: SweepFile, folder: SweepFolder, specs: list[Spec], address: str |
         for finetunes in (False, True):
             stage = [trial for trial in trials if trial.spec.finetunes == finetunes]
             if any(trial.to_run for trial in stage):
-                _run_stage(stage, folder, resources, callbacks)
+                _run_stage(stage, folder, file)
                 trials = _check(specs, folder, resources)
                 _write_listing(file, folder, trials)
     return SweepResult(str(folder.folder), _described(trials, folder), {}, [])
 
 
-def _run_stage(stage: list[Checked], folder: SweepFolder, resources: Resources, callbacks: Sequence[Any]) -> None:
+def _run_stage(stage: list[Checked], folder: SweepFolder, file: SweepFile) -> None:
     from tdjepa_ray.runtime.slots import gpu_memory
+    from tdjepa_ray.runtime.trackers import tracker_callbacks
     from tdjepa_ray.runtime.tuning import run_trials
 
+    resources = file.resources
     for trial in stage:
         if trial.to_run and trial.job is None:
             ending = Ending(state="failed", message="No zero-shot trial that it could start from has finished.")
@@ -100,7 +99,8 @@ def _run_stage(stage: list[Checked], folder: SweepFolder, resources: Resources, 
         past = [(trial.work(folder), trial.scores) for trial in stage if not trial.to_run and trial.spec.asha]
         inputs = list({trial.spec.data.name: trial.spec.data.folder for trial in ready}.values())
         inputs += [trial.start.folder for trial in ready if trial.start]
-        run_trials([trial.work(folder) for trial in ready], past, folder, inputs, slots, resources, callbacks)
+        with tracker_callbacks(file.trackers, file.title, folder.folder) as callbacks:
+            run_trials([trial.work(folder) for trial in ready], past, folder, inputs, slots, resources, callbacks)
 
 
 def _rehearse(file: SweepFile, folder: SweepFolder, specs: list[Spec], address: str | None) -> SweepResult:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ray import cloudpickle, tune
-from ray.exceptions import RayTaskError
+from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.experiment import Trial
 
 from tdjepa_ray import progress
@@ -120,6 +120,8 @@ def _cause(trial: Trial) -> str:
     """Tune's own getter looks in its storage, where the file arrives only at the end."""
     file = trial.pickled_error_file
     error = cloudpickle.loads(Path(file).read_bytes()) if file else Path(trial.error_file).read_text()
+    if isinstance(error, RayActorError):
+        return "Its driver died, perhaps with its node or for lack of memory."
     error = error.cause if isinstance(error, RayTaskError) else error
     text = " ".join(str(error).split())[-600:]
     return text if isinstance(error, TdjepaError) else f"{type(error).__name__}: {text}"

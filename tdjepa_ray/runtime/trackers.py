@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,6 @@ from tdjepa_ray.storage import Location
 
 @contextmanager
 def tracker_callbacks(trackers: Mapping[str, Mapping[str, str]], title: str, out: Location) -> Iterator[list[Any]]:
-    for name in trackers:
-        if find_spec(name) is None:
-            raise UserError(f"The sweep file asks for {name}, which is not installed. Run: pip install '.[{name}]'")
     mode = trackers.get("wandb", {}).get("mode") or os.environ.get("WANDB_MODE")
     here = out.path if out.is_local else str(Path.cwd())
     callbacks: list[Any] = []
@@ -34,4 +30,9 @@ def tracker_callbacks(trackers: Mapping[str, Mapping[str, str]], title: str, out
             options = {"tracking_uri": uri, "experiment_name": title}
             options.update(trackers["mlflow"])
             callbacks.append(MLflowLoggerCallback(**options))
+        for name, callback in zip(sorted(trackers, reverse=True), callbacks, strict=True):
+            try:
+                callback.setup()  # which Tune repeats
+            except Exception as error:  # each library has errors of its own
+                raise UserError(f"{name} cannot start: {' '.join(str(error).split())}") from None
         yield callbacks

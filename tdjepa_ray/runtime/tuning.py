@@ -91,9 +91,11 @@ def run_trials(
         board = Board(by_name, sweep, shelf, stack.enter_context(progress.table(HEADER)))
         # Waiting trials are what makes an autoscaler start nodes, and what a finished trial's actors are kept for.
         at_once = resources.concurrent or 2 * slots.count
+        trainable = tune.with_parameters(TrialActor, works=by_name, bundles=slots.bundles, shelf=shelf, owner=owner)
+        trainable.__qualname__ = TrialActor.__qualname__  # as the dashboard shows it
         try:
             tune.run(
-                tune.with_parameters(TrialActor, works=by_name, bundles=slots.bundles, shelf=shelf, owner=owner),
+                trainable,
                 name="sweep",
                 storage_path=stack.enter_context(tempfile.TemporaryDirectory(prefix="tdjepa-tune-")),
                 resources_per_trial=tune.PlacementGroupFactory([home, *held(slots.bundles.flat())]),

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -68,9 +69,12 @@ def read_sweep(where: Where) -> SweepFile:
         for name, known in _TRACKERS.items()
         if name in keys
     }
+    for name in trackers:
+        if find_spec(name) is None:
+            raise keys[name].mistake(f"{name} is not installed. Run: pip install '.[{name}]'")
     uri = trackers.get("mlflow", {}).get("tracking_uri", ":")
     if ":" not in uri:
-        trackers["mlflow"]["tracking_uri"] = str(relative_to(file.parent, uri))
+        trackers["mlflow"]["tracking_uri"] = f"sqlite:///{relative_to(file.parent, uri)}"
     title = keys["title"].text if "title" in keys else posixpath.splitext(file.name)[0]
     return SweepFile(title, list(_parts(root, file, (), (), (str(file),))), Resources(request, **values), trackers)
 

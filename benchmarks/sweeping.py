@@ -48,7 +48,7 @@ def planning(bench: Bench) -> Table:
 def demo(bench: Bench) -> Table:
     """tune_configs/demo.yaml left alone, and killed twice with SIGKILL"""
     tables = []
-    for kills in ((), (20, 50)):
+    for kills in ((), (16, 38)):
         out, began = bench.scratch / f"demo-{len(kills)}", time.perf_counter()
         words = ["sweep", CONFIGS / "demo.yaml", "--out", out]
         for checkpoints in kills:

@@ -12,8 +12,10 @@ from toy import ACTORS
 
 import tdjepa_ray as tdj
 from tdjepa_ray.collection.experience import Experience
+from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.rows import from_table, split_episodes
+from tdjepa_ray.methods.finetune import Finetune
 from tdjepa_ray.runs.run import Run
 
 ONLINE = {"warmup_steps": 100, "envs_per_worker": 2, "fragment_steps": 20}
@@ -112,7 +114,8 @@ def test_online_killed_workers_and_learners_lose_no_checkpointed_transition(chee
     assert 0 < max(ages) <= lead
 
 
-@pytest.mark.parametrize("pixels", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("pixels", [False, True])
 def test_online_in_the_users_environment_for_the_users_reward(cluster, tdjepa, puck, tmp_path, pixels):
     tdj.data.collect("Puck-v0", 4, tmp_path / "data", pixels=pixels, size=16 if pixels else None)
     tdj.train(
@@ -138,9 +141,6 @@ def test_online_in_the_users_environment_for_the_users_reward(cluster, tdjepa, p
 def test_experience_goes_back_to_any_checkpoint_and_offers_each_sequence_once(cheetah_run, tmp_path):
     config = Run.open(shutil.copytree(cheetah_run, tmp_path / "run")).config
     settings = {key: config.settings[key] for key in ("batch_size",)} | ONLINE | {"sharing": "stem", "steps": 30}
-    from tdjepa_ray.config.presets import Situation
-    from tdjepa_ray.methods.finetune import Finetune
-
     values = Finetune.resolve(Situation(), settings).model_dump(mode="json")
     run = Run(Run.open(tmp_path / "run").folder, config.model_copy(update={"method": "finetune", "settings": values}))
 

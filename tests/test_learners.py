@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -105,9 +106,8 @@ def test_shards_are_equal_and_hold_each_transition_once(lengths, learners):
     assert max(map(len, shards)) - min(map(len, shards)) <= 4
 
 
+@pytest.mark.slow
 def test_a_run_survives_one_of_two_learners_and_continues_with_one(cheetah_data, tmp_path, caplog):
-    from concurrent.futures import ThreadPoolExecutor
-
     settings = tiny() | {"checkpoint_every": 50, "eval_every": 0, "held_out": 0.1}
     with ThreadPoolExecutor() as threads:
         training = threads.submit(tdj.train, cheetah_data, tmp_path, steps=200, learners=2, set=settings)

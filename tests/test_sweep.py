@@ -68,6 +68,7 @@ def test_trials_are_ordinary_runs_a_failing_one_is_reported_and_only_new_ones_ru
     assert tdjepa("report", out).status == 0
 
 
+@pytest.mark.slow
 def test_a_dataset_is_read_once_and_asha_stops_the_worse_trials(write, tmp_path, caplog):
     (tmp_path / "counting.py").write_text(
         "import os\n"

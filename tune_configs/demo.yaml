@@ -5,13 +5,13 @@ collect:
 methods: [td-jepa, fb, hilp]
 seeds: [0, 1]
 set:
-  steps: 2400
-  decay_steps: 2400
+  steps: 2000
+  decay_steps: 2000
   batch_size: 128
-  eval_every: 800
-  checkpoint_every: 400
+  eval_every: 500
+  checkpoint_every: 500
   eval_episodes: 2
   clip: false
   td-jepa: {clip: true}
 grid:
-  discount: [0.96, 0.99]
+  target_rate: [0.04, 0.12]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -34,9 +35,11 @@ def test_every_panel_has_data_and_the_dashboard_names_the_actors(cheetah_data, c
         head, _ = network.cluster({"CPU": 1}, {"CPU": 5}, dashboard=True)
         shutil.copytree(cheetah_data, head.home / "data")
         shutil.copytree(cheetah_run, head.home / "runs" / "cheetah")
+        shutil.copy(MONITORING / "prometheus.yml", head.home)
+        head.run("ln", "-s", HOME / ".ray" / "auth_token", "auth_token")
         head.start(
             "prometheus",
-            f"--config.file={MONITORING}/prometheus.yml",
+            "--config.file=prometheus.yml",
             "--web.listen-address=127.0.0.1:9090",
             "--storage.tsdb.path=metrics",
         )
@@ -67,6 +70,8 @@ def test_every_panel_has_data_and_the_dashboard_names_the_actors(cheetah_data, c
             60,
             "--set",
             "warmup_steps=100",
+            "--eval-every",
+            5000,
             "--cpus",
             1,
         ]
@@ -74,6 +79,7 @@ def test_every_panel_has_data_and_the_dashboard_names_the_actors(cheetah_data, c
 
         def answer(query):
             assert (training.status, tuning.status) == (None, None), training.output + tuning.output
+            time.sleep(1)
             query = query.replace("$run", "runs/.*").replace("$__rate_interval", "1m")
             asking = head.start(
                 "python", "-c", GET, f"http://127.0.0.1:9090/api/v1/query?{urlencode({'query': query})}"

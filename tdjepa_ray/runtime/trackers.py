@@ -22,17 +22,27 @@ def tracker_callbacks(trackers: Mapping[str, Mapping[str, str]], title: str, out
 
             options: dict[str, Any] = {"project": "tdjepa", "group": title, "dir": here, "mode": mode}
             options.update(trackers["wandb"])
-            callbacks.append(WandbLoggerCallback(**options))
+            callbacks.append(_tolerant(WandbLoggerCallback)(**options))
         if "mlflow" in trackers:
             from ray.air.integrations.mlflow import MLflowLoggerCallback
 
             uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{here}/mlflow.db"
             options = {"tracking_uri": uri, "experiment_name": title}
             options.update(trackers["mlflow"])
-            callbacks.append(MLflowLoggerCallback(**options))
+            callbacks.append(_tolerant(MLflowLoggerCallback)(**options))
         for name, callback in zip(sorted(trackers, reverse=True), callbacks, strict=True):
             try:
                 callback.setup()  # which Tune repeats
             except Exception as error:  # each library has errors of its own
                 raise UserError(f"{name} cannot start: {' '.join(str(error).split())}") from None
         yield callbacks
+
+
+def _tolerant(callback: Any) -> Any:
+    class Tolerant(callback):
+        def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+            """Both raise a KeyError, and so end the sweep, if a trial fails before it has started."""
+            self.log_trial_start(trial)  # which does no harm a second time
+            super().on_trial_error(iteration, trials, trial, **info)
+
+    return Tolerant

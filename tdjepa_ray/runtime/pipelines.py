@@ -1,6 +1,7 @@
 """Running work through Ray Data, and the pipeline that writes a dataset's shards."""
 
 import logging
+import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -91,6 +92,8 @@ def blocks(
             # Ray's own restarts have no limit, and it prints an error about them at each start.
             tables = stage(Shard, compute=pool, num_gpus=actors.gpus, max_restarts=0)
         tables.set_name(name)
+        # Ray keeps the metrics of every id for good, and a window runs a pipeline for each pane.
+        tables._set_uuid(f"{ray.get_runtime_context().get_job_id()}-{os.getpid()}")
         # The public iterator stops only once it is collected as garbage, and until then its actors hold their CPUs.
         bundles, _, executor = tables._execute_to_iterator(capture_executor=False)
         try:

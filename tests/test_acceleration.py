@@ -3,6 +3,8 @@
 import pytest
 import torch
 from support import TINY
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 from toy import ACTORS, finish, new_learner
 
 from tdjepa_ray.errors import TdjepaError
@@ -29,6 +31,47 @@ def test_the_proof_restores_all_state_and_the_compiled_step_is_the_eager_one(upd
     assert_same(update.state(), start)
     step()
     torch.testing.assert_close(update.state(), eager)
+
+
+def test_a_process_compiles_each_shape_once_and_any_number_of_them():
+    torch.compiler.reset()
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for settings in ({}, {"seed": 1, "discount": 0.9, "ortho_weight": 3.0}, {"batch_size": 8}):
+            accelerate(new_learner("fb", TINY | settings).update, False, True, backend)
+    assert len(graphs) == 2
+
+
+@pytest.mark.parametrize("method", ["td-jepa", "fb", "hilp"])
+@pytest.mark.parametrize("actor", ACTORS.values(), ids=ACTORS)
+def test_the_whole_update_is_the_same_operations_each_time_on_state_that_stays_in_place(method, actor):
+    """What a CUDA graph needs, since it replays one call's kernels with that call's shapes and numbers."""
+    update, calls = new_learner(method, TINY | actor).update, []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            if operation.namespace == "aten":
+                calls[-1].append((operation, tree_map_only(torch.Tensor, lambda x: x.shape, (args, kwargs))))
+            return operation(*args, **kwargs or {})
+
+    def addresses():
+        return [value.data_ptr() for value in update._tensors().values()]
+
+    update()
+    before = addresses()
+    for _ in range(2):
+        calls.append([])
+        with Recorder():
+            update()
+    assert len(calls[0]) > 100
+    assert [call[0] for call in calls[0]] == [call[0] for call in calls[1]]
+    assert [call[1][0] for call in calls[0]] == [call[1][0] for call in calls[1]]
+    assert addresses() == before
 
 
 def wrong_loss(outputs):

@@ -3,11 +3,12 @@
 import json
 import logging
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import yaml
-from support import TINY, known_to, lines, outcome, tiny, wait_until
+from support import TINY, actors, known_to, lines, outcome, tiny, wait_until
 from test_processes import TDJEPA, Command
 
 import tdjepa_ray as tdj
@@ -116,8 +117,25 @@ def test_the_count_of_operations_and_the_gpu_memory_check(write, tmp_path):
     estimator = Estimator()
     assert estimator._cost(trial).operations == pytest.approx(119e9, rel=0.1)
     estimator.check_gpu_memory([trial], 4, 16 * 10**9)
-    with pytest.raises(tdj.UserError, match=r"12 trials such as .* a GPU has 16.0. Set trials_per_gpu to [5-9]\."):
-        estimator.check_gpu_memory([trial], 12, 16 * 10**9)
+    with pytest.raises(tdj.UserError, match=r"16 trials such as .* a GPU has 8.0. Set trials_per_learner to [5-9]\."):
+        estimator.check_gpu_memory([trial], 16, 8 * 10**9)
+
+
+def test_trials_that_share_a_learner_end_as_they_do_alone_whatever_befalls_it(write, cheetah_run, tmp_path):
+    out, seen = tmp_path / "out", set()
+    grid = {"learning_rate": [3e-3, 1e18, 1e-3]}
+    file = write(set=AS_THE_FIXTURE, grid=grid, resources={"trials_per_learner": 2, "retries": 0})
+    with ThreadPoolExecutor(1) as thread:
+        sweeping = thread.submit(tdj.sweep, file, out)
+        wait_until(lambda: len(list(out.glob("trials/*/checkpoints"))) >= 2)
+        [shared] = actors("SharedLearner")
+        shared.kill()
+        wait_until(lambda: seen.update(actors("LearnerActor")) or sweeping.done())
+    result = sweeping.result()
+    assert sorted(trial["state"] for trial in result.trials) == ["failed", "finished", "finished"]
+    assert outcome(cheetah_run) in [outcome(run) for run in folders(result, state="finished")]
+    assert not seen
+    wait_until(lambda: not actors("SharedLearner"))
 
 
 @pytest.mark.slow

@@ -87,7 +87,7 @@ def test_other_spellings_and_more_steps_name_the_same_trials(write, text):
         ("  learning", "\tlearning", ["line 6", "not valid YAML"]),
         ("seeds: [0]", "resources: {cpu: 1}", ["line 3", "Did you mean 'cpus'"]),
         ("seeds: [0]", "resources: {cpus: 999}", ["cannot be scheduled", "999"]),
-        ("seeds: [0]", "resources: {trials_per_gpu: 2, gpus: 0}", ["trials_per_gpu needs a GPU"]),
+        ("seeds: [0]", "resources: {trials_per_learner: 17}", ["trials_per_learner is 17", "at most 16"]),
         ("seeds: [0]", "sweeps: sweep.yaml", ["line 3", "includes itself"]),
         ("seeds: [0]", "tasks: [runn]", ["line 3", "Did you mean 'run'"]),
         ("seeds: [0]", "finetune: {task: run, mode: onlin}", ["line 3", "mode=onlin"]),
@@ -188,7 +188,7 @@ def test_the_other_files_hold_their_trials():
         (Resources(Request(), evaluators=1), [(2, 0, 1)], False, 1),
         (Resources(Request(learners=2)), [(0, 0, 1), (1, 0, 5)], False, 2),
         (Resources(Request()), [(4, 0, 1), (8, 1, 10)], True, 10),
-        (Resources(Request(), trials_per_gpu=3), [(16, 2, 1)], True, 6),
+        (Resources(Request(), trials_per_learner=3), [(16, 2, 1)], True, 6),
         (Resources(Request(), concurrent=5), [(64, 8, 2)], False, 5),
     ],
 )

@@ -94,8 +94,8 @@ def _run_stage(stage: list[Checked], folder: SweepFolder, file: SweepFile) -> No
             folder.ending_file(trial.spec.name).write_model(ending)
     if ready := [trial for trial in stage if trial.to_run and trial.job]:
         slots = _slots(ready, resources)
-        if resources.trials_per_gpu > 1:
-            Estimator().check_gpu_memory(ready, resources.trials_per_gpu, gpu_memory())
+        if slots.gpus and resources.trials_per_learner > 1:
+            Estimator().check_gpu_memory(ready, resources.trials_per_learner, gpu_memory())
         past = [(trial.work(folder), trial.scores) for trial in stage if not trial.to_run and trial.spec.asha]
         inputs = list({trial.spec.data.name: trial.spec.data.folder for trial in ready}.values())
         inputs += [trial.start.folder for trial in ready if trial.start]
@@ -111,8 +111,8 @@ def _rehearse(file: SweepFile, folder: SweepFolder, specs: list[Spec], address: 
     with rehearsal(address) as nodes:
         for stage in _stages(trials):
             slots = _slots(stage, resources, nodes)
-            if resources.trials_per_gpu > 1:
-                estimator.check_gpu_memory(stage, resources.trials_per_gpu, gpu_memory())
+            if slots.gpus and resources.trials_per_learner > 1:
+                estimator.check_gpu_memory(stage, resources.trials_per_learner, gpu_memory())
             each = [estimator.seconds(trial, slots.gpus, slots.threads) for trial in stage]
             seconds += max(sum(each) / slots.count, *each)
             shown = shown or slots.described()

@@ -27,7 +27,6 @@ def release_memory() -> None:
     """Give back what the last run held, so that the next one sees it as free."""
     gc.collect()
     if torch.cuda.is_initialized():
-        torch.compiler.reset()
         torch.cuda.empty_cache()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

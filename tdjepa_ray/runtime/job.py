@@ -81,7 +81,7 @@ class Resources:
 
     request: Request
     evaluators: int | None = None  # for each trial
-    trials_per_gpu: int = 1
+    trials_per_learner: int = 1
     concurrent: int | None = None  # the most trials at once
     retries: int = 2
 

@@ -22,8 +22,9 @@ from tdjepa_ray.training.learner import Learner, Report
 from tdjepa_ray.training.recent import Piece
 
 
-@ray.remote
 class LearnerActor:
+    """An actor of its own, or one seat of a shared one."""
+
     learner: Learner
 
     # Not a constructor, since an error in one would look like the actor's death.

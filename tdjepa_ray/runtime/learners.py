@@ -12,6 +12,7 @@ from tdjepa_ray.runtime.placement import Options, await_room
 from tdjepa_ray.training.layout import Room
 
 _NOTICE_SECONDS = 60.0  # Ray takes up to about half of this to notice a dead node
+_LearnerActor: Any = ray.remote(LearnerActor)
 
 
 class Learners:
@@ -25,7 +26,7 @@ class Learners:
         if not self.actors:
             await_room(self.places[0])
             self.actors = [
-                LearnerActor.options(**place, name=actor_name(f"learner {rank}", self._owner)).remote()  # type: ignore[attr-defined]
+                _LearnerActor.options(**place, name=actor_name(f"learner {rank}", self._owner)).remote()
                 for rank, place in enumerate(self.places)
             ]
             self._joined = len(self.actors) == 1
@@ -33,22 +34,25 @@ class Learners:
     def prepare(self) -> list[Room]:
         """Ready them for a run, and return each one's free memory."""
         self.start()
-        pairs = zip(self.actors, self.places, strict=True)
         calls = [
-            actor.prepare.remote(place["num_cpus"], place["num_gpus"], self._shares_node) for actor, place in pairs
+            self.send(rank, "prepare", place["num_cpus"], place["num_gpus"], self._shares_node)
+            for rank, place in enumerate(self.places)
         ]
         rooms = self.results(calls)
         if not self._joined:
             size = len(self.actors)
-            meeting = get(self.actors[0].host_meeting.remote(size))
-            self.results([actor.join.remote(meeting, rank, size) for rank, actor in enumerate(self.actors)])
+            meeting = get(self.send(0, "host_meeting", size))
+            self.results([self.send(rank, "join", meeting, rank, size) for rank in range(size)])
             self._joined = True
         return rooms
 
     def call(self, method: str, *arguments: Any, doing: str = "") -> list[ray.ObjectRef]:
+        return [self.send(rank, method, *arguments, doing=doing) for rank in range(len(self.actors))]
+
+    def send(self, rank: int, method: str, *arguments: Any, doing: str = "") -> ray.ObjectRef:
         """`doing` is shown in the dashboard, and in the actor's process title."""
         name = f"LearnerActor.{method} {doing}".strip()
-        return [getattr(actor, method).options(name=name).remote(*arguments) for actor in self.actors]
+        return getattr(self.actors[rank], method).options(name=name).remote(*arguments)
 
     def results(self, calls: list[ray.ObjectRef]) -> list[Any]:
         """Raises as soon as one fails, since the others would wait for it."""
@@ -59,10 +63,14 @@ class Learners:
                 get(done)
         except RayTaskError:
             # An exchange with a dead learner fails in the living ones first.
-            probes = [actor.__ray_ready__.remote() for actor in self.actors]
+            probes = self.probes()
             ray.get(ray.wait(probes, num_returns=len(probes), timeout=_NOTICE_SECONDS)[0])
             raise
         return ray.get(calls)
+
+    def probes(self) -> list[ray.ObjectRef]:
+        """Calls that fail only for a learner that is dead."""
+        return [actor.__ray_ready__.remote() for actor in self.actors]
 
     def stop(self) -> None:
         for actor in self.actors:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,8 @@ _CALLS_IN_FLIGHT = 8  # bounds the tables that wait in the object store
 class _Shard:
     """One learner's part of the data."""
 
-    def __init__(self, learner: Any, layout: Layout) -> None:
-        self.learner, self.layout = learner, layout
+    def __init__(self, learners: Learners, rank: int, layout: Layout) -> None:
+        self.send, self.layout = partial(learners.send, rank), layout
         self.turn = 0
         self.next: Future[list[ray.ObjectRef]] | None = None
 
@@ -51,16 +52,12 @@ class Loader:
         # All learners plan with the least, so that a run has one window size to store.
         gpu = None if rooms[0].gpu is None else min(each.gpu or 0 for each in rooms) - online
         room = Room(min(each.host for each in rooms) - online, gpu)
-        self._shards = [
-            _Shard(
-                actor, plan_layout(self._lengths, self._settings, row_bytes, room, dataset.first_rows, rank, len(rooms))
-            )
-            for rank, actor in enumerate(learners.actors)
-        ]
+        plan = partial(plan_layout, self._lengths, self._settings, row_bytes, room, dataset.first_rows)
+        self._shards = [_Shard(learners, rank, plan(rank, len(rooms))) for rank in range(len(rooms))]
         self.budget = max(shard.layout.budget for shard in self._shards)
         logger.info(_describe(self._shards[0].layout, int(np.sum(self._lengths + 1)) * row_bytes, gpu is not None))
         statistics = dataset.manifest.statistics.get("observation")
-        self._calls = deque(shard.learner.build.remote(config, shard.layout, statistics) for shard in self._shards)
+        self._calls = deque(shard.send("build", config, shard.layout, statistics) for shard in self._shards)
         columns = ["pixels" if config.pixels else "observation", "action", "terminated"]
         self._reader = Reader(dataset, columns, job.labeller, seeing(dataset.folder))
         self._spare_cpus = max(1, cluster_cpus() - sum(place["num_cpus"] for place in learners.places))
@@ -79,7 +76,7 @@ class Loader:
             self._read("Sampling", replace(whole, label=None), np.stack([rows, rows + 1, rows], 1), sampler)
         for shard in self._shards:
             reader, spans = whole if in_one_pass or shelved else self._reader, _spans(shard.layout.loads(step))
-            self._read("Loading", reader, spans, sampler if in_one_pass else None, shard.learner, shelved)
+            self._read("Loading", reader, spans, sampler if in_one_pass else None, shard, shelved)
             shard.turn = shard.layout.turns(step).stop
         self._settle()
         for shard in self._shards:
@@ -90,7 +87,7 @@ class Loader:
         """Send the next pane to each learner whose window turns at `step`."""
         for shard in self._shards:
             if shard.next and shard.layout.turns(step).stop != shard.turn:
-                self._calls += map(shard.learner.fill.remote, shard.next.result())
+                self._calls += [shard.send("fill", block) for block in shard.next.result()]
                 shard.turn, shard.next = shard.turn + 1, None
 
     def read_ahead(self) -> None:
@@ -107,7 +104,7 @@ class Loader:
         reader: Reader,
         spans: np.ndarray,
         sampler: Sampler | None,
-        into: Any = None,
+        into: _Shard | None = None,
         shelved: Any = False,
     ) -> None:
         total, done = int(np.sum(spans[:, 1] - spans[:, 0])), 0
@@ -115,7 +112,7 @@ class Loader:
         with progress.track(label, "rows", total) as report, closing(tables):
             for block, count in tables:
                 if into:
-                    self._calls.append(into.fill.remote(block))
+                    self._calls.append(into.send("fill", block))
                 if sampler:
                     table = ray.get(block)
                     sampler.add(table[ROW].to_numpy(), from_table(table.select(reader.columns)))

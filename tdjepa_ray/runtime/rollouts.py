@@ -46,7 +46,7 @@ class Rollouts:
         self._learners.results(self._adding)
         self._adding = []
         # Asked for before the learner's next updates, and handed over by Ray without passing through this process.
-        weights = self._learners.actors[0].acting_weights.remote()
+        weights = self._learners.send(0, "acting_weights")
         wanted = min(s.environment_steps, s.warmup_steps + math.ceil((step + 1) / s.updates_per_step) + self.lead)
         timeout = 0.0
         while True:
@@ -94,7 +94,7 @@ class Rollouts:
                 get(self._workers[index][1])
                 weights_step, fragments = get(call)
             except ACTOR_DEATHS as error:
-                self._learners.results(self._learners.call("__ray_ready__"))  # whose death fails these calls too
+                self._learners.results(self._learners.probes())  # whose death fails these calls too
                 self._replace(index, error)
                 continue
             self._deaths[index] = 0

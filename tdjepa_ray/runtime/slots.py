@@ -15,6 +15,7 @@ from tdjepa_ray.runtime.job import Request, Resources
 from tdjepa_ray.runtime.nodes import NodeKind, Nodes, possible_nodes, room_for
 from tdjepa_ray.runtime.placement import EVALUATOR_CPUS, Roles, learner_bundle, reserve, with_drawing
 from tdjepa_ray.runtime.private_cluster import usable_cpus
+from tdjepa_ray.runtime.shared_learner import MOST_SEATS
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,13 @@ def plan_slots(resources: Resources, evaluates: bool, online: bool, pixels: bool
     """On CPUs a learner has one thread, since trials side by side use cores best, and its helpers share that core."""
     nodes, asked = nodes or possible_nodes(), resources.request
     learner = learner_bundle(Request(asked.cpus or 1, asked.gpus, asked.learners), nodes)
-    if resources.trials_per_gpu > 1 and (asked.learners > 1 or not learner["GPU"]):
-        raise UserError("trials_per_gpu needs a GPU, and one learner for each trial. Leave it out.")
-    learner["GPU"] = math.floor(1e3 * learner["GPU"] / resources.trials_per_gpu) / 1e3
+    if resources.trials_per_learner > 1 and asked.learners > 1:
+        raise UserError(
+            "Trials cannot both share a learner and have several. Leave out trials_per_learner or learners."
+        )
+    if resources.trials_per_learner > MOST_SEATS:
+        raise UserError(f"trials_per_learner is {resources.trials_per_learner}, and may be at most {MOST_SEATS}.")
+    learner["GPU"] = math.floor(1e3 * learner["GPU"] / resources.trials_per_learner) / 1e3
 
     def helpers(count: int | None, usual: int) -> list[dict[str, float]]:
         return [{"CPU": EVALUATOR_CPUS if count or learner["GPU"] else 0}] * (count or usual)

@@ -25,6 +25,7 @@ from tdjepa_ray.runtime.learners import Learners
 from tdjepa_ray.runtime.loading import Loader
 from tdjepa_ray.runtime.placement import Roles, reserve, run_bundles
 from tdjepa_ray.runtime.rollouts import Rollouts
+from tdjepa_ray.runtime.seats import SeatedLearner
 from tdjepa_ray.runtime.signals import deferred_stop
 from tdjepa_ray.storage.outages import waiting_out_outages
 from tdjepa_ray.training.learner import Diverged, Report
@@ -37,8 +38,13 @@ _COLLAPSED_RANK, _RECOVERED_RANK = 1.5, 2.5
 class Crew:
     """A run's actors and places. In a sweep they serve one trial after another, and read through its shelf."""
 
-    def __init__(self, places: Roles, owner: str, shelf: Any = None) -> None:
-        self.learners = Learners(places.learners, owner, shares_node=shelf is not None)
+    def __init__(self, places: Roles, owner: str, shelf: Any = None, usher: Any = None) -> None:
+        """With an `usher`, the learner is a seat in one that other trials share."""
+        self.learners = (
+            SeatedLearner(places.learners, owner, usher)
+            if usher
+            else Learners(places.learners, owner, shares_node=shelf is not None)
+        )
         self.pool = EvaluatorPool(places.evaluators, owner)
         self.worker_places, self.shelf = places.workers, shelf
 
@@ -161,7 +167,7 @@ class Driver:
                 report = learners.results(calls)[0]
             if report.step < steps:
                 if report.step > self.committed:
-                    self._record(Report(report.step, checkpoint=get(learners.actors[0].checkpoint.remote())))
+                    self._record(Report(report.step, checkpoint=get(learners.send(0, "checkpoint"))))
                 logger.warning("Stopped at step %d, which is saved. The same command continues.", report.step)
 
     def _advance(self, loader: Loader, step: int, stopping: Callable[[], bool]) -> list[Any] | None:

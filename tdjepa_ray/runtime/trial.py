@@ -38,13 +38,15 @@ class TrialActor(tune.Trainable):
     _run: Future[None]
     _scored: int  # evaluations that have been reported
 
-    def setup(self, config: dict[str, Any], works: dict[str, Work], bundles: Roles, shelf: Any, owner: str) -> None:  # type: ignore[override]
+    def setup(  # type: ignore[override]
+        self, config: dict[str, Any], works: dict[str, Work], bundles: Roles, shelf: Any, usher: Any, owner: str
+    ) -> None:
         dedicate_process(threads=1)
         group = ray.util.get_current_placement_group()
         # The group's first bundle, if it has a further one, pins this actor.
         pinned = [{"CPU": 1.0}] * (group.bundle_count > sum(any(each.values()) for each in bundles.flat()))  # type: ignore[union-attr]
         places = places_in(group, [*pinned, *bundles.flat()], home=len(pinned))[len(pinned) :]
-        self._works, self._crew = works, Crew(bundles.holding(places), owner, shelf)
+        self._works, self._crew = works, Crew(bundles.holding(places), owner, shelf, usher)
         self._crew.learners.start()
         self._thread, self._notes = ThreadPoolExecutor(1), _Notes()
         logging.getLogger("tdjepa_ray").addHandler(self._notes)

@@ -20,6 +20,7 @@ from tdjepa_ray.runtime.nodes import this_node
 from tdjepa_ray.runtime.placement import held, reserve
 from tdjepa_ray.runtime.private_cluster import environment
 from tdjepa_ray.runtime.searching import RivalsAsha, Scores
+from tdjepa_ray.runtime.seats import Usher
 from tdjepa_ray.runtime.shelf import Shelf
 from tdjepa_ray.runtime.signals import deferred_stop
 from tdjepa_ray.runtime.slots import Slots
@@ -84,6 +85,10 @@ def run_trials(
     with ExitStack() as stack:
         shelf = Shelf.options(name=actor_name("dataset shelf", owner), resources=this_node()).remote()  # type: ignore[attr-defined]
         stack.callback(ray.kill, shelf)
+        usher = None
+        if resources.trials_per_learner > 1:
+            options = Usher.options(name=actor_name("usher", owner), resources=this_node())  # type: ignore[attr-defined]
+            stack.callback(ray.kill, usher := options.remote(resources.trials_per_learner, owner))
         stack.enter_context(environment(_TUNE_SETTINGS))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(waiting_out_outages())
@@ -91,7 +96,9 @@ def run_trials(
         board = Board(by_name, sweep, shelf, stack.enter_context(progress.table(HEADER)))
         # Waiting trials are what makes an autoscaler start nodes, and what a finished trial's actors are kept for.
         at_once = resources.concurrent or 2 * slots.count
-        trainable = tune.with_parameters(TrialActor, works=by_name, bundles=slots.bundles, shelf=shelf, owner=owner)
+        trainable = tune.with_parameters(
+            TrialActor, works=by_name, bundles=slots.bundles, shelf=shelf, usher=usher, owner=owner
+        )
         trainable.__qualname__ = TrialActor.__qualname__  # as the dashboard shows it
         try:
             tune.run(

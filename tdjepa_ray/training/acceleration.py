@@ -10,6 +10,7 @@ from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.training.update import Update
 
 _WARM_UP_STEPS = 3
+_MOST_SHAPES = 100_000
 # bf16 keeps 8 bits, and a ReLU that it flips changes a gradient by more than that. A wrong graph is off by far more.
 _LOSS_TOLERANCE = 0.05
 _GRADIENT_TOLERANCE = 0.25
@@ -34,11 +35,13 @@ def accelerate(update: Update, bf16: bool, compiled: bool, backend: str = "induc
         update.agent.use_products_in(torch.bfloat16)
     step: Callable[[], None] = update
     try:
-        if compiled:
-            update.losses = torch.compile(update.agent.batch_losses, fullgraph=True, dynamic=False, backend=backend)
-            if update.agent.device.type == "cuda":
-                step = _capture(update)
-        found = _observe(update, step, start)
+        # A sweep's learner keeps the code of every shape that it has trained, for the next trial of that shape.
+        with torch._dynamo.config.patch(recompile_limit=_MOST_SHAPES, accumulated_recompile_limit=_MOST_SHAPES):
+            if compiled:
+                update.losses = torch.compile(update.agent.batch_losses, fullgraph=True, dynamic=False, backend=backend)
+                if update.agent.device.type == "cuda":
+                    step = _capture(update)
+            found = _observe(update, step, start)
     except RuntimeError as error:  # what torch raises for a missing compiler, a graph break or a failed capture
         cause = str(error).strip().partition("\n")[0]
         raise TdjepaError(f"The accelerated update cannot run here: {cause}. {_FALLBACK}") from error
@@ -50,12 +53,14 @@ def accelerate(update: Update, bf16: bool, compiled: bool, backend: str = "induc
 
 def _capture(update: Update) -> Callable[[], None]:
     # Compilation and the libraries' lazy set-up cannot be captured, and must happen off the default stream.
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
+    # Graphs that are captured on one stream share cuBLAS's workspace, so one that will run beside others keeps its own.
+    current = torch.cuda.current_stream()
+    stream = torch.cuda.Stream() if current == torch.cuda.default_stream() else current
+    stream.wait_stream(current)
     with torch.cuda.stream(stream):
         for _ in range(_WARM_UP_STEPS):
             update()
-    torch.cuda.current_stream().wait_stream(stream)
+    current.wait_stream(stream)
     update.optimiser.zero_grad(set_to_none=True)
     graph = torch.cuda.CUDAGraph()
     if update.generator.device.type == "cuda":

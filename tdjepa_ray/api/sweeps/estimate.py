@@ -24,7 +24,7 @@ class Estimator:
         self._costs: dict[str, Cost] = {}
 
     def seconds(self, trial: Checked, gpus: float, threads: float) -> float:
-        """Of training that is still to do. Trials that share a GPU take turns on it."""
+        """Of training that is still to do. Trials that share a GPU are counted as taking turns on it."""
         operations = self._cost(trial).operations
         if gpus:
             return (
@@ -40,17 +40,18 @@ class Estimator:
         """Frames may stay in host memory, but states are expected on the GPU."""
         for trial in {id(trial.job): trial for trial in trials if trial.job}.values():
             assert trial.job
-            config, needed = trial.job.run.config, _CUDA_CONTEXT_BYTES + self._cost(trial).memory
+            config, needed = trial.job.run.config, self._cost(trial).memory
             if not config.pixels:
                 rows = np.sum(trial.job.dataset.lengths(config.settings["episodes"]) + 1) + ring_rows(
                     config.typed_settings()
                 )
                 data = int(rows) * Store.row_bytes(config.stored_shape, config.data.action_size)
                 needed += min(data, config.settings["memory"] or data)
-            if needed * sharing > gpu_bytes:
+            if (total := needed * sharing + _CUDA_CONTEXT_BYTES) > gpu_bytes:
+                fitting = max(1, (gpu_bytes - _CUDA_CONTEXT_BYTES) // needed)
                 raise UserError(
-                    f"{sharing} trials such as {trial.spec.name} need {needed * sharing / 1e9:.1f} GB, and a GPU has "
-                    f"{gpu_bytes / 1e9:.1f}. Set trials_per_gpu to {max(1, gpu_bytes // needed)}."
+                    f"{sharing} trials such as {trial.spec.name} need {total / 1e9:.1f} GB, and a GPU has "
+                    f"{gpu_bytes / 1e9:.1f}. Set trials_per_learner to {fitting}."
                 )
 
     def _cost(self, trial: Checked) -> Cost:

@@ -19,7 +19,7 @@ _PART_KEYS = (
 )
 _KEYS = (*_PART_KEYS, "title", "resources", "wandb", "mlflow")
 _RESOURCES = {
-    **dict.fromkeys(("cpus", "learners", "workers", "evaluators", "trials_per_gpu", "concurrent"), PositiveInt),
+    **dict.fromkeys(("cpus", "learners", "workers", "evaluators", "trials_per_learner", "concurrent"), PositiveInt),
     **dict.fromkeys(("gpus", "retries"), NonNegativeInt),
 }
 _TRACKERS = {"wandb": ("project", "entity", "group", "mode"), "mlflow": ("tracking_uri", "experiment_name")}

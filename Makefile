@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 INSTALLED := .venv/.installed
 
-.PHONY: install quickstart test test-slow test-faults lint format bench bench-methods
+.PHONY: install quickstart test test-slow test-faults lint format bench bench-methods bench-gpu
 
 install: $(INSTALLED)
 
@@ -41,6 +41,11 @@ format: install
 # PEER: a command that times the authors' code (see docs/performance.md). ONLY: the benchmarks to run.
 bench: install
 	$(BIN)/python -m benchmarks $(if $(PEER),--peer '$(PEER)') $(ONLY)
+
+bench-gpu: install
+	$(BIN)/python -c 'import torch; raise SystemExit(0 if torch.cuda.is_available() else "torch sees no GPU.")'
+	$(BIN)/pytest tests/test_acceleration.py
+	$(MAKE) bench ONLY='update pixel-update compilation method-updates ray sharing precision'
 
 bench-methods: install
 	$(BIN)/python -m benchmarks methods

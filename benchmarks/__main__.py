@@ -7,17 +7,31 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import collection, finetuning, importing, prompting, rendering, reporting, soak, suite, sweeping, window
+from benchmarks import (
+    collection,
+    features,
+    finetuning,
+    importing,
+    prompting,
+    rendering,
+    reporting,
+    soak,
+    suite,
+    sweeping,
+    updating,
+    window,
+)
 from tdjepa_ray.methods import BUILT_IN
 
 BENCHMARKS = {
-    "update": suite.update,
+    "answering": features.answering,
+    "features": features.features,
+    "update": updating.update,
+    "pixel-update": updating.pixel_update,
+    "method-updates": updating.method_updates,
     "evaluation": suite.evaluation,
-    "ray": suite.ray_overhead,
-    "startup": suite.startup,
+    "ray": updating.ray_overhead,
     "quickstart": suite.quickstart,
-    "precision": suite.precision,
-    "pixel-update": suite.pixel_update,
     "collection": collection.collection,
     "importing": importing.importing,
     "rendering": rendering.rendering,
@@ -36,6 +50,9 @@ LONG = {
     "demonstrations": prompting.demonstrations,
     "finetuning": finetuning.finetuning,
     "soak": soak.soak,
+    "compilation": updating.compilation,
+    "sharing": updating.sharing,
+    "precision": suite.precision,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

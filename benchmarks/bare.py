@@ -31,7 +31,9 @@ SUITES = {
 LENGTHS = np.full(100, 1000)
 
 
-def learner_on_random_data(method: str, preset: str, name: str, device: str, pixels: bool = False) -> Learner:
+def learner_on_random_data(
+    method: str, preset: str, name: str, device: str, pixels: bool = False, **asked: object
+) -> Learner:
     lengths = LENGTHS[:4] if pixels else LENGTHS
     system, random, count = domain(name), np.random.default_rng(0), int((lengths + 1).sum())
     states = random.normal(size=(count, system.observation_size))
@@ -39,6 +41,7 @@ def learner_on_random_data(method: str, preset: str, name: str, device: str, pix
         "observation": random.integers(256, size=(count, 64, 64, 3), dtype=np.uint8) if pixels else states,
         "action": random.uniform(-1, 1, (count, system.action_size)),
         "terminated": np.zeros(count, bool),
+        "reward": random.random(count),
     }
     data = DataFacts(
         location="",
@@ -49,7 +52,7 @@ def learner_on_random_data(method: str, preset: str, name: str, device: str, pix
         action_low=[-1] * system.action_size,
         action_high=[1] * system.action_size,
     )
-    settings = method_class(method).resolve(situation_of(preset, name, pixels), {}).model_dump()
+    settings = method_class(method).resolve(situation_of(preset, name, pixels), asked).model_dump()
     config = RunConfig(method=method, preset=preset, settings=settings, tasks=None, data=data, versions={})
     layout = plan_layout(lengths, config.typed_settings(), row_bytes=1, room=Room(2**40))
     learner = Learner(config, layout, Statistics.of(states), device)
@@ -57,20 +60,25 @@ def learner_on_random_data(method: str, preset: str, name: str, device: str, pix
     return learner
 
 
-def time_updates(args: argparse.Namespace) -> dict[str, float]:
-    learner = learner_on_random_data(
-        args.method, args.preset, args.domain or SUITES[args.suite], args.device, args.suite.endswith("pixels")
-    )
-    learner.start()
+def update_rate(learner: Learner, updates: int, rounds: int = 5) -> float:
+    """Of a learner that has started: the median of some rounds, after one that warms up."""
     rates = []
-    for _ in range(6):  # the first round warms up
+    for _ in range(1 + rounds):
         start = time.perf_counter()
-        for _ in range(args.updates):
+        for _ in range(updates):
             learner.run_update()
-        if args.device == "cuda":
+        if learner.agent.device.type == "cuda":
             torch.cuda.synchronize()
-        rates.append(args.updates / (time.perf_counter() - start))
-    return {"updates_per_second": statistics.median(rates[1:])}
+        rates.append(updates / (time.perf_counter() - start))
+    return statistics.median(rates[1:])
+
+
+def time_updates(args: argparse.Namespace) -> dict[str, float]:
+    name, pixels = args.domain or SUITES[args.suite], args.suite.endswith("pixels")
+    learner = learner_on_random_data(args.method, args.preset, name, args.device, pixels, precision=args.precision)
+    start = time.perf_counter()
+    learner.start()
+    return {"seconds_to_start": time.perf_counter() - start, "updates_per_second": update_rate(learner, args.updates)}
 
 
 def time_evaluation(args: argparse.Namespace) -> dict[str, float]:
@@ -91,6 +99,7 @@ if __name__ == "__main__":
     parser.add_argument("--suite", choices=SUITES, default="dmc-state")
     parser.add_argument("--method", default="td-jepa")
     parser.add_argument("--preset", default="paper")
+    parser.add_argument("--precision", default="auto")
     parser.add_argument("--domain")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--updates", type=int, default=2)

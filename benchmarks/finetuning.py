@@ -3,10 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-import yaml
 
-from benchmarks.processes import tdjepa
-from benchmarks.suite import SEEDS, Bench, Table
+from benchmarks.suite import SCORED_AT_THE_END, SEEDS, Bench, Table
 from tdjepa_ray.runs.run import Run
 
 GAIN = 1.25
@@ -15,16 +13,14 @@ GAIN = 1.25
 def finetuning(bench: Bench) -> Table:
     """returns on cheetah run, and the environment steps to 1.25 times the zero-shot return; `small`, online"""
     data = bench.cheetah(1000)
-    starts = _sweep(
-        bench.scratch / "starts", datasets=str(data), seeds=list(SEEDS), set={"eval_every": 7000, "clip": False}
-    )
-    yield from compare(bench.scratch / "tuned", [Path(run.folder.path) for run in starts])
+    starts = bench.sweep("starts", datasets=str(data), seeds=list(SEEDS), set=SCORED_AT_THE_END)
+    yield from compare(bench, [Path(run.folder.path) for run in starts])
 
 
-def compare(out: Path, starts: list[Path]) -> Table:
+def compare(bench: Bench, starts: list[Path]) -> Table:
     settings = {"eval_every": 1000, "eval_episodes": 5, "clip": False}
     asked = {"runs": list(map(str, starts)), "task": "run", "mode": "online", "variant": ["full", "scratch"]}
-    runs = _sweep(out, finetune=asked | {"set": settings})
+    runs = bench.sweep("tuned", finetune=asked | {"set": settings})
     for run in sorted(runs, key=lambda run: (run.config.settings["variant"], run.config.settings["seed"])):
         s, lines = run.config.settings, run.evaluations.read()
         zero_shot = Run.open(run.config.start.run).evaluations.read()[-1]["tasks"]["run"]
@@ -39,9 +35,3 @@ def compare(out: Path, starts: list[Path]) -> Table:
             "steps to 1.25 times": reached[0] if reached else f"over {s['warmup_steps'] + s['steps']}",
             "mean age of the workers' weights": f"{np.mean(ages):.0f}",
         }
-
-
-def _sweep(out: Path, **keys: object) -> list[Run]:
-    (file := out.with_suffix(".yaml")).write_text(yaml.safe_dump(keys))
-    tdjepa("sweep", file, "--out", out)
-    return [Run.open(folder) for folder in sorted((out / "trials").iterdir())]

@@ -1,4 +1,4 @@
-"""The benchmarks. Each yields the rows of one table."""
+"""What benchmarks share, and those of evaluation and of returns. Each yields the rows of one table."""
 
 import os
 import statistics
@@ -9,6 +9,8 @@ from itertools import product
 from pathlib import Path
 from queue import Queue
 
+import yaml
+
 import tdjepa_ray as tdj
 from benchmarks.processes import BARE, on_one_core, tdjepa
 from tdjepa_ray.methods import method_class
@@ -17,6 +19,7 @@ from tdjepa_ray.runs.run import Run
 
 Table = Iterator[dict[str, object]]
 SEEDS = (0, 1, 2)
+SCORED_AT_THE_END = {"eval_every": 10**9, "clip": False}
 
 
 @dataclass(frozen=True)
@@ -34,31 +37,16 @@ class Bench:
         """Our figure, and the peer's if there is a peer."""
         return on_one_core([*BARE, *words])[key], on_one_core([*self.peer, *words])[key] if self.peer else None
 
+    def sweep(self, name: str, **keys: object) -> list[Run]:
+        (file := self.scratch / f"{name}.yaml").write_text(yaml.safe_dump(keys))
+        tdjepa("sweep", file, "--out", self.scratch / name)
+        return [Run.open(folder) for folder in sorted((self.scratch / name / "trials").iterdir())]
+
 
 def training_rate(run: Path) -> float:
     """Updates a second, from the first line of the run's metrics to the last."""
     first, *_, last = Run.open(run).metrics.read()
     return (last["step"] - first["step"]) / (last["time"] - first["time"])
-
-
-def update(bench: Bench) -> Table:
-    """updates a second at the `paper` preset, with one CPU core"""
-    cases = [("td_jepa", "dmc-state"), *product(("td_jepa_sym", "fb"), ("dmc-state", "ogbench-state"))]
-    yield from _updates(bench, [*cases, ("td_jepa", "ogbench-state")])
-
-
-def pixel_update(bench: Bench) -> Table:
-    """updates a second from pixels at the `paper` preset, with one CPU core"""
-    yield from _updates(bench, [("td_jepa", "dmc-pixels"), ("td_jepa", "ogbench-pixels")])
-
-
-def _updates(bench: Bench, cases: list[tuple[str, str]]) -> Table:
-    for method, suite in cases:
-        updates = 200 if bench.device == "cuda" else {"dmc-state": 2, "ogbench-state": 8}.get(suite, 1)
-        words = "update", "--suite", suite, "--method", method, "--device", bench.device, "--updates", updates
-        ours, theirs = bench.side_by_side("updates_per_second", *words)
-        row = {"method": method.replace("_", "-"), "suite": suite, "device": bench.device, "ours": f"{ours:.3g}"}
-        yield row | ({"authors'": f"{theirs:.3g}", "ratio": f"{ours / theirs:.2f}"} if theirs else {})
 
 
 def evaluation(bench: Bench) -> Table:
@@ -67,29 +55,6 @@ def evaluation(bench: Bench) -> Table:
         ours, theirs = bench.side_by_side("seconds", "evaluate", "--domain", domain)
         row = {"domain": domain, "ours": f"{ours:.1f}"}
         yield row | ({"authors'": f"{theirs:.1f}", "ratio": f"{theirs / ours:.1f}"} if theirs else {})
-
-
-def ray_overhead(bench: Bench) -> Table:
-    """updates a second through `tdjepa train` with evaluation off, and in a bare loop before and after it"""
-    data, scale = bench.cheetah(100), 100 if bench.device == "cuda" else 1
-    for preset, window in (("small", 100 * scale), ("paper", 2 * scale)):
-        bare = [*BARE, "update", "--preset", preset, "--domain", "cheetah", "--device", bench.device]
-        before = on_one_core([*bare, "--updates", window])["updates_per_second"]
-        settings = "--steps", 11 * window, "--set", f"log_every={window}", "--eval-every", 0, "--cpus", 1
-        tdjepa("train", "--data", data, "--out", bench.scratch / preset, "--preset", preset, *settings)
-        after = on_one_core([*bare, "--updates", window])["updates_per_second"]
-        rate, alone = training_rate(bench.scratch / preset), (before + after) / 2
-        yield {"preset": preset, "through Ray": f"{rate:.3g}", "bare": f"{alone:.3g}", "share": f"{rate / alone:.1%}"}
-
-
-def startup(bench: Bench) -> Table:
-    """seconds from `tdjepa train` to the end of its first update, with 5 million cheetah transitions"""
-    data = bench.cheetah(5000)
-    for preset in ("small", "paper"):
-        log = bench.scratch / preset / "metrics.jsonl"
-        words = "--data", data, "--out", log.parent, "--preset", preset, "--steps", 1, "--set", "clip=false"
-        measured = tdjepa("train", *words, until=lambda log=log: log.exists() and log.stat().st_size > 0)
-        yield {"preset": preset, "seconds": f"{measured.seconds:.1f}"}
 
 
 def quickstart(bench: Bench) -> Table:

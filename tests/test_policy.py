@@ -7,7 +7,7 @@ import pytest
 from golden_cases import Case, assert_matches
 
 import tdjepa_ray as tdj
-from tdjepa_ray.policy.inference import infer_z, reward_features
+from tdjepa_ray.policy.inference import reward_features, scaled_z
 
 
 @pytest.mark.parametrize("name", ["infer_regression", "infer_regression_centred", "infer_average"])
@@ -16,14 +16,15 @@ def test_inference_matches_the_golden_files(name):
     agent, states = case.agent(), case.tensors["input.next_obs"].numpy()
     features = reward_features(agent, {"observation": states}, np.arange(len(states)))
     assert_matches(features, case.tensors["expected.features"])
-    assert_matches(infer_z(agent, features, case.tensors["input.reward"].numpy().ravel()), case.tensors["expected.z"])
+    z, _ = scaled_z(agent, features, case.tensors["input.reward"].numpy().ravel())
+    assert_matches(z, case.tensors["expected.z"])
 
 
 def test_collapsed_features_give_the_least_norm_z_and_a_faint_reward_the_same_as_a_strong_one():
     agent, column = Case("infer_regression").agent(), np.linspace(1, 2, 50)
     features = np.outer(column, [3, 0, 4, 0]).astype(np.float32).astype(np.float64)
     for scale in (1.0, 1e-200):
-        assert infer_z(agent, features, scale * column) == pytest.approx([1.2, 0, 1.6, 0], abs=1e-5)
+        assert scaled_z(agent, features, scale * column)[0] == pytest.approx([1.2, 0, 1.6, 0], abs=1e-5)
 
 
 @pytest.fixture(scope="module")

@@ -166,7 +166,8 @@ def test_every_setting_is_in_the_manual():
 
 
 def test_rates_follow_their_own_schedule_however_long_the_run():
-    learner = new_learner("td-jepa", TINY | {"decay_steps": 10, "learning_rate": 0.01, "task_learning_rate": 0.01})
+    parts = ("", "task_", "state_", "actor_")
+    learner = new_learner("td-jepa", TINY | {"decay_steps": 10} | {f"{part}learning_rate": 0.01 for part in parts})
     rates = []
     for _ in range(13):
         learner.update()

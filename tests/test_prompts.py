@@ -79,7 +79,8 @@ def test_a_weighted_sum_is_the_sum_of_the_rewards_in_their_own_units(method, fir
 
 
 def test_in_a_sum_a_goal_is_worth_one_more_than_the_average_state():
-    agent = toy_agent()
+    agent = toy_agent.__wrapped__()
+    agent.network.settings = agent.settings.model_copy(update={"inference": "paper"})  # which fits ψᵀz by z exactly
     z = agent.policy(goal=GOAL).z
     at_goal = reward_features(agent.network, {"observation": GOAL[None]}, np.arange(1))[0] @ z
     reward = agent.features @ z / (at_goal - (agent.features @ z).mean())

@@ -2,12 +2,14 @@
 
 import os
 import sys
-from contextlib import closing
-from threading import Event
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
 
-from tdjepa_ray.errors import check_count
+from tdjepa_ray.errors import UserError, check_count
 from tdjepa_ray.evaluation.evaluator import Evaluator
 from tdjepa_ray.evaluation.rollouts import summarise
+from tdjepa_ray.evaluation.search import MOST_EPISODES, ROUND
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.networks.process import one_thread
 from tdjepa_ray.policy.rewards import Rewards
@@ -15,6 +17,8 @@ from tdjepa_ray.policy.tasks import Names, Tasks
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.storage import Where
+
+Ask = Callable[[str, Sequence[tuple[Any, ...]]], list[Any]]  # an evaluator's method, and the arguments of each call
 
 
 def evaluate(
@@ -27,14 +31,22 @@ def evaluate(
     episodes: int | None = None,
     video: bool = False,
     seed: int | None = None,
+    inference: str | None = None,
+    search: int | None = None,
     address: str | None = None,
 ) -> Line:
     """Score a checkpoint zero-shot. By default: the latest, on every task, with the run's episodes and seed.
 
     Returns `step`, `mean`, `tasks`, `episodes`, `score_name` and `self_collected`, and with `video` that file's path.
+    With `search`, that key holds the same scores for the `z` found in so many episodes of each task.
     """
     opened = Run.open(run)
-    config, settings = opened.config, opened.config.typed_settings()
+    config, settings = opened.config.inferring(inference), opened.config.typed_settings()
+    zero_shot = not method_class(config.method).needs_reward
+    if search is not None:
+        search = check_count("--search", search, ROUND, MOST_EPISODES)
+        if not zero_shot:
+            raise UserError(f"{config.method} is not zero-shot, so it has no z to search for. Leave out --search.")
     episodes = check_count("--episodes", settings.eval_episodes if episodes is None else episodes, 1, 1000)
     seed = check_count("--seed", settings.seed if seed is None else seed, 0)
     asked = Tasks.of(config, tasks, rewards, env)
@@ -47,25 +59,34 @@ def evaluate(
         backend()
 
     groups = evaluator.groups
-    connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    if len(groups) > 1 or connected or address or os.environ.get("RAY_ADDRESS"):
-        line, film = _on_ray(evaluator, opened.name, step, weights, video, address)
-    else:  # starting a cluster for one batch would take longer than the batch
-        with one_thread():
-            line = summarise(step, evaluator.score(step, weights, groups[0]))
-            film = evaluator.film(step, weights, None) if video else None
+    with _evaluating(evaluator, opened.name, step, weights, address) as ask:
+        line = summarise(step, _joined(ask("score", [(group,) for group in groups])))
+        [film] = ask("film", [(None,)]) if video else [None]
+        if search is not None:
+            found, scores = map(_joined, zip(*ask("search", [(group, search) for group in groups]), strict=True))
+            vectors = {task: z.tolist() for task, z in found.items()}
+            line["search"] = summarise(step, scores) | {"searched_episodes": search // ROUND * ROUND, "z": vectors}
     line |= {"score_name": asked.score_name, "self_collected": config.data.source.self_collected}
-    line |= {"zero_shot": False} if method_class(config.method).needs_reward else {}
+    line |= {} if zero_shot else {"zero_shot": False}
     if film:
-        file = opened.video_file(step, seed, asked.names if asked.chosen else None)
+        file = opened.video_file(step, seed, [*asked.names * asked.chosen, *filter(None, [inference])])
         file.write(film)
         line["video"] = str(file)
     return line
 
 
-def _on_ray(
-    evaluator: Evaluator, name: str, step: int, weights: bytes, video: bool, address: str | None
-) -> tuple[Line, bytes | None]:
+def _joined(groups: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    return {task: value for group in groups for task, value in group.items()}
+
+
+@contextmanager
+def _evaluating(evaluator: Evaluator, name: str, step: int, weights: bytes, address: str | None) -> Iterator[Ask]:
+    connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    if len(evaluator.groups) == 1 and not (connected or address or os.environ.get("RAY_ADDRESS")):
+        with one_thread():  # starting a cluster for one batch would take longer than the batch
+            yield lambda method, calls: [getattr(evaluator, method)(step, weights, *each) for each in calls]
+        return
+
     from tdjepa_ray.runtime.cluster import connect
     from tdjepa_ray.runtime.evaluators import EvaluatorPool
     from tdjepa_ray.runtime.placement import drawing, evaluator_bundles, free_gpus, reserve
@@ -75,6 +96,4 @@ def _on_ray(
         bundles = drawing(bundles) if evaluator.config.pixels and free_gpus() >= 1 else bundles
         with reserve(bundles) as places, closing(EvaluatorPool(places, name)) as pool:
             pool.serve(evaluator, name)
-            pool.submit(step, lambda: weights)
-            [line] = pool.finished(until=Event())
-            return line, pool.film(step, lambda: weights, None) if video else None
+            yield lambda method, calls: pool.ask(method, step, lambda: weights, calls)

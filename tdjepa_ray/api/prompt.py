@@ -1,8 +1,14 @@
 """`tdjepa prompt`, and the same policy as an RLlib module."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from tdjepa_ray.api.evaluate import evaluate
+from tdjepa_ray.errors import UserError
+from tdjepa_ray.policy.prompts import KINDS, Prompt, parts_of
 from tdjepa_ray.policy.trained import load
 from tdjepa_ray.storage import Location, Where
 
@@ -10,17 +16,32 @@ if TYPE_CHECKING:
     from tdjepa_ray.runtime.rl_module import PolicyModule
 
 
-def prompt(run: Where, *, out: Where | None = None, checkpoint: int | None = None, **asked: Any) -> dict[str, Any]:
+def prompt(
+    run: Where,
+    *,
+    out: Where | None = None,
+    checkpoint: int | None = None,
+    inference: str | None = None,
+    search: int | None = None,
+    **asked: Any,
+) -> dict[str, Any]:
     """Prompt a run's agent with the keywords of `agent.policy`, and write the policy to the ONNX file `out`.
 
     Returns `step`, `z`, `r_squared`, `rewarded`, `prompts` and `warnings`, and with a file `out` and `onnx_difference`.
+    With `search`, z is found in that many episodes, and the key `search` has the scores before and after.
     """
     if out is not None:
         from tdjepa_ray.policy.export import check_replaceable
 
         check_replaceable(Location.of(out))
-    agent = load(run, checkpoint)
-    policy = agent.policy(**asked)
+    agent = load(run, checkpoint, inference)
+    policy, searched = agent.policy(**asked), {}
+    if search is not None:
+        line = evaluate(run, checkpoint=agent.step, inference=inference, search=search, **_as_task(asked))
+        [z] = line["search"]["z"].values()
+        policy.z = np.array(z, np.float32)
+        scores = {"zero_shot": line["mean"], "searched": line["search"]["mean"]}
+        searched = {"search": scores | {"searched_episodes": line["search"]["searched_episodes"]}}
     result = {
         "step": agent.step,
         "r_squared": policy.r_squared,
@@ -28,17 +49,28 @@ def prompt(run: Where, *, out: Where | None = None, checkpoint: int | None = Non
         "prompts": [asdict(fit) for fit in policy.fits],
         "warnings": policy.warnings,
         "z": policy.z.tolist(),
-    }
+    } | searched
     if out is None:
         return result
     return result | {"out": str(Location.of(out)), "onnx_difference": agent.export(policy, out)}
 
 
-def rl_module(run: Where, *, checkpoint: int | None = None, **asked: Any) -> "PolicyModule":
+def _as_task(asked: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of `evaluate` for a prompt."""
+    given = [Prompt(kind, asked[kind]) for kind in KINDS if asked.get(kind) is not None]
+    match parts_of(asked["mix"]) if asked.get("mix") else given:
+        case [Prompt("task" | "reward" as kind, value, weight)] if weight > 0:
+            return {f"{kind}s": [value], "env": asked.get("env"), "seed": asked.get("seed")}
+    raise UserError("--search scores episodes in the simulator, so it takes one --task or one --reward, and no sum.")
+
+
+def rl_module(
+    run: Where, *, checkpoint: int | None = None, inference: str | None = None, **asked: Any
+) -> "PolicyModule":
     """The policy for the keywords of `agent.policy`, as an RLlib module. This starts no cluster."""
     from tdjepa_ray.runtime.rl_module import PolicyModule
 
-    agent = load(run, checkpoint)
+    agent = load(run, checkpoint, inference)
     z = agent.policy(**asked).z
     module = PolicyModule(model_config=PolicyModule.spec(agent.config).model_config)
     module.set_state({"z": z} | {f"agent.{name}": value for name, value in agent.network.weights().items()})

@@ -17,11 +17,13 @@ from tdjepa_ray.cli.options import (
     Env,
     EvalEvery,
     Gpus,
+    Inference,
     Json,
     Learners,
     Memory,
     Rewards,
     RunOut,
+    Search,
     Settings,
     Steps,
     Tasks,
@@ -118,6 +120,8 @@ def evaluate(
     episodes: Annotated[int | None, Option(help="Per task. Default: the run's.")] = None,
     video: Annotated[bool, Option("--video", help="Also film one episode of each task.")] = False,
     seed: Annotated[int | None, Option(help="Default: the run's.")] = None,
+    inference: Inference = None,
+    search: Search = None,
     as_json: Json = False,
     address: Address = None,
 ) -> None:
@@ -131,6 +135,8 @@ def evaluate(
         episodes=episodes,
         video=video,
         seed=seed,
+        inference=inference,
+        search=search,
         address=address,
     )
     tables.show_json(line) if as_json else tables.show_evaluation(line)

@@ -17,6 +17,8 @@ Rewards = Annotated[
     Option("--reward", metavar="FILE.py:NAME|COLUMN", help="A task of your own. May be repeated."),
 ]
 Env = Annotated[str | None, Option(metavar="ID", help="Act in this Gymnasium environment, as ID or MODULE:ID.")]
+Inference = Annotated[str | None, Option(metavar="paper|weighted", help="How z is fitted. Default: the run's way.")]
+Search = Annotated[int | None, Option(metavar="N", help="Improve each task's z in N episodes, such as 50.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of docs/training.md. May be repeated.")
 ]

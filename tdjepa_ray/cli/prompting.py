@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import tdjepa_ray as tdj
 from tdjepa_ray.cli import tables
-from tdjepa_ray.cli.options import Json
+from tdjepa_ray.cli.options import Inference, Json, Search
 from tdjepa_ray.errors import UserError
 
 Words = list[str] | None
@@ -24,6 +24,8 @@ def prompt(
     env: Annotated[str | None, Option(metavar="ID", help="The Gymnasium environment that has the --task.")] = None,
     checkpoint: Annotated[int | None, Option(metavar="STEP", help="Default: the latest.")] = None,
     seed: Annotated[int | None, Option(help="Default: the run's.")] = None,
+    inference: Inference = None,
+    search: Search = None,
     as_json: Json = False,
 ) -> None:
     """Ask an agent for a policy, and export it to ONNX.
@@ -33,7 +35,9 @@ def prompt(
     """
     asked = {"task": task, "reward": reward, "labels": labels, "goal": goal, "demo": demo}
     mix = [_weighted(kind, word) for kind, words in asked.items() for word in words or ()]
-    result = tdj.prompt(run, out=out, checkpoint=checkpoint, mix=mix or None, env=env, seed=seed)
+    result = tdj.prompt(
+        run, out=out, checkpoint=checkpoint, inference=inference, search=search, mix=mix or None, env=env, seed=seed
+    )
     tables.show_json(result) if as_json else _show(result)
 
 
@@ -54,6 +58,9 @@ def _show(result: Mapping[str, Any]) -> None:
         weight = f" × {fit['weight']:g}" * (fit["weight"] != 1)
         rewarded = f"{fit['rewarded']:,} of {fit['samples']:,} samples rewarded"
         facts[label] = f"{fit['prompt']}{weight}: held-out R² {fit['r_squared']:.2f}, {rewarded}"
+    if search := result.get("search"):
+        scores = f"{search['zero_shot']:.3g} zero-shot, {search['searched']:.3g} after {search['searched_episodes']}"
+        facts["Score"] = f"{scores} episodes of search"
     if "out" in result:
         facts["Policy"] = f"{result['out']} (within {result['onnx_difference']:.0e} of torch in onnxruntime)"
     tables.show_facts(facts)

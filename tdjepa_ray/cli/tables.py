@@ -33,7 +33,9 @@ def show_training(result: "TrainResult") -> None:
 
 
 def show_evaluation(line: Mapping[str, Any]) -> None:
-    _show_scores(line, line["score_name"], line.get("zero_shot", True), {})
+    search = line.get("search")
+    beside = {f"after {search['searched_episodes']} episodes of search": search["tasks"]} if search else {}
+    _show_scores(line, line["score_name"], line.get("zero_shot", True), beside)
     show_facts({"Data": _SELF_COLLECTED * line["self_collected"], "Video": line.get("video")})
 
 

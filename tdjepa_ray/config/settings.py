@@ -20,7 +20,7 @@ Horizon = Annotated[int, Field(ge=1, le=100)]
 
 # These do not change what is learned, so a resumed run may change them.
 FREE_ON_RESUME = frozenset(
-    {"steps", "eval_every", "checkpoint_every", "log_every", "eval_episodes", "inference_samples"}
+    {"steps", "eval_every", "checkpoint_every", "log_every", "eval_episodes", "inference", "inference_samples"}
     | {"clip", "precision", "compile", "memory", "envs_per_worker", "fragment_steps"}
 )
 
@@ -115,6 +115,7 @@ class ZeroShotSettings(SuccessorSettings):
     task_learning_rate: Rate = Field(description="η_ψ")
     goal_z_probability: Probability = Field(0.5, description="p_goal, the share of z taken from states' features")
     whiten_goal_z: bool = Field(False, description="multiply those features by the inverse of their second moment")
+    inference: Literal["paper", "weighted"] = Field("paper", description="how z is fitted to a reward")
 
 
 class StateHeadSettings(Settings):

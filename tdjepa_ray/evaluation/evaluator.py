@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from tdjepa_ray.datasets.rows import Rows
-from tdjepa_ray.evaluation.rollouts import Scores, score, task_groups
+from tdjepa_ray.evaluation.rollouts import Scores, Vectors, score, task_groups
+from tdjepa_ray.evaluation.search import search
 from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.config import RunConfig
 
 
 class Evaluator:
-    """Scores and films any weights of one run."""
+    """Scores, searches and films any weights of one run."""
 
     def __init__(self, config: RunConfig, sample: Rows, tasks: Tasks, episodes: int, seed: int) -> None:
         self.config, self.sample, self.tasks = config, sample, tasks
@@ -20,10 +21,19 @@ class Evaluator:
 
     def score(self, step: int, weights: bytes, group: Sequence[str]) -> Scores:
         agent = TrainedAgent(self.config, step, weights, self.sample)
-        return score(agent, self.tasks, {task: self.labels[task] for task in group}, self.episodes, self.seed)
+        return score(agent, self.tasks, self._inferred(agent, group), range(self.episodes), self.seed)
+
+    def search(self, step: int, weights: bytes, group: Sequence[str], budget: int) -> tuple[Vectors, Scores]:
+        """The z found in `budget` episodes a task, and its scores on `score`'s episodes, which the search never saw."""
+        agent = TrainedAgent(self.config, step, weights, self.sample)
+        found = search(agent, self.tasks, self._inferred(agent, group), self.labels, budget, self.seed)
+        return found, score(agent, self.tasks, found, range(self.episodes), self.seed)
 
     def film(self, step: int, weights: bytes, seconds: float | None) -> bytes:
         from tdjepa_ray.evaluation.video import film
 
-        groups = [{task: self.labels[task] for task in group} for group in self.groups]
-        return film(TrainedAgent(self.config, step, weights, self.sample), self.tasks, groups, self.seed, seconds)
+        agent = TrainedAgent(self.config, step, weights, self.sample)
+        return film(agent, self.tasks, [self._inferred(agent, group) for group in self.groups], self.seed, seconds)
+
+    def _inferred(self, agent: TrainedAgent, group: Sequence[str]) -> Vectors:
+        return {task: agent.infer(task, self.labels[task], self.seed) for task in group}

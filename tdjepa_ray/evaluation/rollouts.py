@@ -1,4 +1,4 @@
-"""Zero-shot evaluation: infer each task's z, then step all episodes as one batch."""
+"""Stepping the episodes of several tasks as one batch, and their scores."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -13,7 +13,7 @@ from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.seeding import derive_seed
 
 Scores = dict[str, list[float]]
-Labels = Mapping[str, np.ndarray]  # each task's rewards on the run's sample
+Vectors = Mapping[str, np.ndarray]  # each task's z, or one for each of its episodes
 
 
 def task_groups(tasks: Tasks, names: Sequence[str], pixels: bool) -> list[list[str]]:
@@ -27,19 +27,19 @@ def task_groups(tasks: Tasks, names: Sequence[str], pixels: bool) -> list[list[s
 
 
 def roll_out(
-    agent: TrainedAgent, tasks: Tasks, labels: Labels, episodes: int, seed: int
+    agent: TrainedAgent, tasks: Tasks, vectors: Vectors, starts: Sequence[int], seed: int
 ) -> Iterator[tuple[Simulator, np.ndarray, bool]]:
-    """Step `episodes` episodes of each task of one group, task by task along the batch.
+    """Step an episode from each of the numbered `starts` for each task of one group, task by task along the batch.
 
     Yields the scores of each step, and whether it ended them all.
     """
-    domain, shape = tasks.simulated, agent.network.frame_shape
-    z = np.stack([agent.infer(task, reward, seed) for task, reward in labels.items()]).repeat(episodes, axis=0)
-    policy = agent.policy_for(z, derive_seed(seed, agent.step, *labels))
-    seeds = [derive_seed(seed, "episode", agent.step, task, k) for task in labels for k in range(episodes)]
-    own = [tasks.own[task] for task in labels if task in tasks.own]
+    domain, shape, episodes = tasks.simulated, agent.network.frame_shape, len(starts)
+    z = np.concatenate([np.broadcast_to(each, (episodes, each.shape[-1])) for each in vectors.values()])
+    policy = agent.policy_for(z, derive_seed(seed, agent.step, *vectors))
+    seeds = [derive_seed(seed, "episode", agent.step, task, k) for task in vectors for k in starts]
+    own = [tasks.own[task] for task in vectors if task in tasks.own]
     with ExitStack() as stack:
-        names = None if own else [task for task in labels for _ in range(episodes)]
+        names = None if own else [task for task in vectors for _ in starts]
         simulator = stack.enter_context(closing(domain.simulator(seeds, names)))
         done, frames = np.zeros(len(seeds), bool), {}
         if shape:
@@ -62,9 +62,9 @@ def roll_out(
                 break
 
 
-def score(agent: TrainedAgent, tasks: Tasks, labels: Labels, episodes: int, seed: int) -> Scores:
-    totals = np.sum([scores for _, scores, _ in roll_out(agent, tasks, labels, episodes, seed)], axis=0)
-    return dict(zip(labels, totals.reshape(-1, episodes).tolist(), strict=True))
+def score(agent: TrainedAgent, tasks: Tasks, vectors: Vectors, starts: Sequence[int], seed: int) -> Scores:
+    totals = np.sum([scores for _, scores, _ in roll_out(agent, tasks, vectors, starts, seed)], axis=0)
+    return dict(zip(vectors, totals.reshape(-1, len(starts)).tolist(), strict=True))
 
 
 def summarise(step: int, scores: Scores) -> Line:

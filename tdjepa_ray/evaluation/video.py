@@ -8,7 +8,7 @@ import imageio.v3 as iio
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tdjepa_ray.evaluation.rollouts import Labels, roll_out
+from tdjepa_ray.evaluation.rollouts import Vectors, roll_out
 from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.policy.trained import TrainedAgent
 
@@ -17,7 +17,7 @@ _FRAMES_PER_SECOND = 25
 _MOST_FRAMES = 250  # software rendering is slow, so a longer episode plays faster
 
 
-def film(agent: TrainedAgent, tasks: Tasks, groups: Sequence[Labels], seed: int, seconds: float | None) -> bytes:
+def film(agent: TrainedAgent, tasks: Tasks, groups: Sequence[Vectors], seed: int, seconds: float | None) -> bytes:
     """The first `seconds` of simulated time, or whole episodes. One that ends early stays on its last frame."""
     domain = tasks.simulated
     steps = domain.time_limit if seconds is None else min(domain.time_limit, round(seconds / domain.seconds_per_action))
@@ -25,7 +25,8 @@ def film(agent: TrainedAgent, tasks: Tasks, groups: Sequence[Labels], seed: int,
     reels: dict[str, list[np.ndarray]] = {task: [] for group in groups for task in group}
     with domain.view((_TILE, _TILE), for_learning=False) as view:
         for group in groups:
-            for step, (simulator, _, last) in enumerate(islice(roll_out(agent, tasks, group, 1, seed), max(1, steps))):
+            episode = islice(roll_out(agent, tasks, group, [0], seed), max(1, steps))
+            for step, (simulator, _, last) in enumerate(episode):
                 if step % stride == 0 or last:
                     for k, task in enumerate(group):
                         reels[task].append(view(simulator, k))

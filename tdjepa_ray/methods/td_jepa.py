@@ -20,12 +20,30 @@ def family_defaults(situation: Situation) -> dict[str, Any]:
     return {"ortho_weight": situation.by_suite(0.1, 1.0, 1.0), "whiten_goal_z": situation.ogbench}
 
 
+# For `small`, found on cheetah and walker from states. The shallow ψ is what keeps scores from swinging.
+_TUNED: dict[str, Any] = {
+    "target_rate": 0.07,
+    "learning_rate": 4e-3,
+    "task_learning_rate": 1e-3,
+    "state_learning_rate": 6e-3,
+    "actor_learning_rate": 3e-3,
+    "decay_steps": 4000,
+    "task_depth": 1,
+    "ortho_weight": 0.5,
+    "state_ortho_weight": 0.5,
+    "noise_scale": 0.1,
+    "goal_z_probability": 0.4,
+    "inference": "weighted",
+}
+
+
 class TdJepa(ZeroShotAgent):
     settings_class = TdJepaSettings
 
     @classmethod
     def defaults(cls, situation: Situation) -> dict[str, Any]:
-        return family_defaults(situation) | {"state_ortho_weight": situation.by_suite(0.1, 1.0, 1.0)}
+        values = family_defaults(situation) | {"state_ortho_weight": situation.by_suite(0.1, 1.0, 1.0)}
+        return values if situation.paper or situation.ogbench or situation.pixels else values | _TUNED
 
     def build(self) -> None:
         super().build()

@@ -18,6 +18,10 @@ class Fit:
     rewarded: int
     samples: int
 
+    @classmethod
+    def of(cls, prompt: str, weight: float, features: np.ndarray, reward: np.ndarray) -> "Fit":
+        return cls(prompt, weight, held_out_r_squared(features, reward), count_rewarded(reward), len(reward))
+
     @property
     def warning(self) -> str | None:
         if self.rewarded < _LEAST_REWARDED:

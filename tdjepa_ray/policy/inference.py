@@ -20,20 +20,36 @@ def reward_features(agent: ZeroShotAgent, sample: Rows, rows: np.ndarray) -> np.
     return torch.cat(features).double().numpy()
 
 
-def infer_z(agent: ZeroShotAgent, features: np.ndarray, reward: np.ndarray) -> np.ndarray:
-    """The least-norm regression of `reward` on `features`, or their weighted sum; scaled to the radius √d."""
-    return scaled_z(agent, features, reward)[0]
+def scaled_z(
+    agent: ZeroShotAgent, features: np.ndarray, reward: np.ndarray, endless: bool = True
+) -> tuple[np.ndarray, float]:
+    """z at the radius √d, and the factor that takes `features` · z to the reward's own units.
 
-
-def scaled_z(agent: ZeroShotAgent, features: np.ndarray, reward: np.ndarray) -> tuple[np.ndarray, float]:
-    """`infer_z`, and the factor that takes `features` · z to the reward's own units."""
+    In data that is not `endless`, a constant in the reward pays for staying alive, and so must stay in it.
+    """
     largest = np.abs(reward).max()
     reward = reward / largest  # a faint reward must not underflow
-    average = agent.inference == "average"
-    z = reward @ features if average else np.linalg.lstsq(features, reward, rcond=RANK_TOLERANCE)[0]
+    weighted = agent.settings.inference == "weighted"
+    if agent.inference == "average" and not weighted:
+        z = reward @ features / len(reward)
+    else:
+        z = regression(features, reward, centred=weighted and endless, weighted=weighted)
     if not (z.any() and np.isfinite(z).all()):
         raise UserError("The agent's features express none of this reward. Check feature_rank in metrics.jsonl.")
-    return on_sphere(z), float(largest * np.sqrt(np.mean(z**2)) / (len(reward) if average else 1))
+    return on_sphere(z), float(largest * np.sqrt(np.mean(z**2)))
+
+
+def regression(features: np.ndarray, reward: np.ndarray, centred: bool, weighted: bool) -> np.ndarray:
+    """The least-norm fit of `reward`, without an intercept.
+
+    `centred`: less its mean, which changes no policy but would use up z's fixed length.
+    `weighted`: half of the weight goes to states by how far their reward is above the lowest.
+    """
+    excess = reward - reward.min()
+    if excess.any():
+        root = np.sqrt(excess / excess.mean() + 1) if weighted else np.ones(len(reward))
+        features, reward = features * root[:, None], (reward - centred * reward.mean()) * root
+    return np.linalg.lstsq(features, reward, rcond=RANK_TOLERANCE)[0]
 
 
 def visiting_z(agent: ZeroShotAgent, features: np.ndarray) -> np.ndarray:

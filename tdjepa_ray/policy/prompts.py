@@ -1,7 +1,7 @@
 """What an agent can be asked, and weighted sums of that."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -22,9 +22,10 @@ class Prompt(NamedTuple):
 
 
 class Answer(NamedTuple):
-    z: np.ndarray
-    scale: float  # the reward, as far as the agent sees it, is scale · ψᵀz
     fit: Fit
+    reward: np.ndarray | None = None  # on the run's sample, if it is known there
+    name: str = ""  # a task's, which decides the states that z is inferred from
+    vector: np.ndarray | None = None  # otherwise, the reward as far as the agent sees it is ψᵀ·vector, with its weight
 
 
 def parts_of(mix: Mix) -> list[Prompt]:
@@ -45,10 +46,19 @@ def _part(part: Mapping[str, Any]) -> Prompt:
     return Prompt(kinds[0], part[kinds[0]], float(weight))
 
 
-def summed(answers: Sequence[Answer]) -> np.ndarray:
-    """z is linear in the reward, so this is the z of the weighted sum of the rewards."""
-    factors = np.array([answer.fit.weight * answer.scale for answer in answers])
-    z = factors / (np.abs(factors).max() or 1) @ np.stack([answer.z for answer in answers])
-    if np.abs(z).max() < 1e-5:  # each z has entries near 1, so this is their rounding
+def summed(answers: Sequence[Answer], infer: Callable[[str, np.ndarray], tuple[np.ndarray, float]]) -> np.ndarray:
+    """Rewards on the sample are added before z is inferred, since weighted inference is not linear in them."""
+    vectors = [answer.vector for answer in answers if answer.vector is not None]
+    rewards = [answer.fit.weight * answer.reward for answer in answers if answer.reward is not None]
+    if rewards and not _cancel(rewards):
+        z, scale = infer(answers[0].name if len(answers) == 1 else "", np.sum(rewards, axis=0))
+        if not vectors:
+            return z
+        vectors.append(scale * z.astype(np.float64))
+    if not vectors or _cancel(vectors):
         raise UserError("The weighted prompts add up to zero, so nothing tells the agent what to do. Change a weight.")
-    return on_sphere(z)
+    return on_sphere(np.sum(vectors, axis=0) / np.abs(vectors).max())
+
+
+def _cancel(parts: Sequence[np.ndarray]) -> bool:
+    return bool(np.abs(np.sum(parts, axis=0)).max() <= 1e-5 * np.abs(parts).max())  # what is left is rounding

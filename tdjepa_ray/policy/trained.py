@@ -3,7 +3,7 @@
 import json
 import logging
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from tdjepa_ray.errors import UserError, check_count
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
 from tdjepa_ray.policy import shown
 from tdjepa_ray.policy.controller import acting_agent, task_size
-from tdjepa_ray.policy.fit import Fit, count_rewarded, held_out_r_squared
+from tdjepa_ray.policy.fit import Fit, held_out_r_squared
 from tdjepa_ray.policy.inference import on_sphere, reward_features, scaled_z, visiting_z
 from tdjepa_ray.policy.nearness import Nearness
 from tdjepa_ray.policy.policy import Policy, checked_array
@@ -85,7 +85,7 @@ class TrainedAgent:
         if z is not None:
             return self.policy_for(on_sphere(checked_array(z, task_size(self.network), "task vector z")), seed)
         answers = [self._answer(prompt, env, seed) for prompt in prompts]
-        policy = self.policy_for(summed(answers), seed)
+        policy = self.policy_for(summed(answers, partial(self._scaled_z, seed=seed)), seed)
         policy.fits = [answer.fit for answer in answers]
         for warning in policy.warnings:
             logger.warning(warning)
@@ -143,22 +143,20 @@ class TrainedAgent:
         kind, value, weight = prompt
         if kind in ("goal", "demo"):
             return self._visit(prompt)
-        features = self.features
-        if kind == "task":
-            if not isinstance(value, str):
-                raise UserError(f"A task is a name, not a {type(value).__name__}. Give a function as reward=.")
-            [(name, reward)] = Tasks.of(self.config, value, env=env).rewards(self.sample).items()
-            title, (z, scale) = f"task {name}", self._scaled_z(name, reward, seed)
-        elif kind == "reward":
-            own = Reward.of(value)
-            reward = not_all_zero(own(self.sample), own.name)
-            title, (z, scale) = f"reward {own.name}", self._scaled_z("", reward, seed)
-        else:
+        if kind == "labels":
             states, reward = shown.labelled(value, self.config)
             features = self._features_of(states)
-            title, (z, scale) = shown.described(kind, value), scaled_z(self._zero_shot_network, features, reward)
-        fit = Fit(title, weight, held_out_r_squared(features, reward), count_rewarded(reward), len(reward))
-        return Answer(z, scale, fit)
+            z, scale = self._fitted(features, np.copysign(1, weight) * reward)
+            fit = Fit.of(shown.described(kind, value), weight, features, reward)
+            return Answer(fit, vector=abs(weight) * scale * z.astype(np.float64))
+        if kind == "reward":
+            own = Reward.of(value)
+            reward = not_all_zero(own(self.sample), own.name)
+            return Answer(Fit.of(f"reward {own.name}", weight, self.features, reward), reward)
+        if not isinstance(value, str):
+            raise UserError(f"A task is a name, not a {type(value).__name__}. Give a function as reward=.")
+        [(name, reward)] = Tasks.of(self.config, value, env=env).rewards(self.sample).items()
+        return Answer(Fit.of(f"task {name}", weight, self.features, reward), reward, name)
 
     def _visit(self, prompt: Prompt) -> Answer:
         """The shown states are worth 1 more than the data's, on average."""
@@ -169,7 +167,8 @@ class TrainedAgent:
         # States that the features do not tell from the data's must not drown the other parts of a sum.
         gain = max((features.mean(0) - self.features.mean(0)) @ z, (self.features @ z).std(), 1e-12)
         r_squared, rewarded = held_out_r_squared(self.features, near), int((near > 0.5).sum())
-        return Answer(z, 1 / gain, Fit(shown.described(kind, value), weight, r_squared, rewarded, len(near)))
+        fit = Fit(shown.described(kind, value), weight, r_squared, rewarded, len(near))
+        return Answer(fit, vector=weight / gain * z.astype(np.float64))
 
     def _features_of(self, states: np.ndarray) -> np.ndarray:
         return reward_features(self._zero_shot_network, {self._column: states}, np.arange(len(states)))
@@ -179,13 +178,16 @@ class TrainedAgent:
         rows = random.integers(len(reward), size=self.settings.inference_samples)
         if not reward[rows].any():  # a reward so rare that the draw missed it is inferred from the whole sample
             rows = np.arange(len(reward))
-        return scaled_z(self._zero_shot_network, self.features[rows], reward[rows])
+        return self._fitted(self.features[rows], reward[rows])
+
+    def _fitted(self, features: np.ndarray, reward: np.ndarray) -> tuple[np.ndarray, float]:
+        return scaled_z(self._zero_shot_network, features, reward, endless=not self.sample["terminated"].any())
 
 
-def load(run: Where, checkpoint: int | None = None) -> TrainedAgent:
-    """The agent of a run's latest checkpoint, or of the one at step `checkpoint`."""
+def load(run: Where, checkpoint: int | None = None, inference: str | None = None) -> TrainedAgent:
+    """The agent of a run's latest checkpoint, or of the one at step `checkpoint`. `inference` replaces that setting."""
     opened = Run.open(run)
-    agent = TrainedAgent(opened.config, *opened.weights(checkpoint), opened.sample())
+    agent = TrainedAgent(opened.config.inferring(inference), *opened.weights(checkpoint), opened.sample())
     if agent.zero_shot:
         agent.features  # noqa: B018 (the slow part of every prompt, done once)
     return agent

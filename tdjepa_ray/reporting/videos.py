@@ -46,7 +46,7 @@ def _best_filmed(point: Point) -> tuple[Result, Location] | None:
     for result in sorted(point.counted, key=lambda result: -result.evaluations[-1].mean):
         if run := result.run:
             steps = result.trial.steps
-            for file in (run.clip_file(steps), run.video_file(steps, result.trial.seed, None)):
+            for file in (run.clip_file(steps), run.video_file(steps, result.trial.seed, [])):
                 if file.exists():
                     return result, file
     return None

@@ -8,6 +8,7 @@ from tdjepa_ray.config.settings import Settings
 from tdjepa_ray.datasets.actions import Bounds
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.manifest import DomainName, Frozen, Origin
+from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.versions import check_format_version
 
@@ -77,6 +78,14 @@ class RunConfig(Frozen):
 
     def typed_settings(self) -> Settings:
         return method_class(self.method).settings_class.checked(self.settings)
+
+    def inferring(self, inference: str | None) -> "RunConfig":
+        """With another value of that setting, which only matters once the weights are there."""
+        if inference is None:
+            return self
+        if method_class(self.method).needs_reward:
+            raise UserError(f"{self.method} is not zero-shot, so it infers no z. Leave out --inference.")
+        return self.model_copy(update={"settings": self.settings | {"inference": inference}})
 
     @property
     def pixels(self) -> bool:

@@ -63,12 +63,9 @@ class Run:
     def clip_file(self, step: int) -> Location:
         return self.folder / "videos" / f"clip-{step}.mp4"
 
-    def video_file(self, step: int, seed: int, tasks: list[str] | None) -> Location:
-        return (
-            self.folder
-            / "videos"
-            / ("-".join([f"step{step}", f"seed{seed}", *(quote(task, safe="") for task in tasks or ())]) + ".mp4")
-        )
+    def video_file(self, step: int, seed: int, choices: list[str]) -> Location:
+        words = [f"step{step}", f"seed{seed}", *(quote(choice, safe="") for choice in choices)]
+        return self.folder / "videos" / f"{'-'.join(words)}.mp4"
 
     def weights(self, step: int | None = None) -> tuple[int, bytes]:
         """The step and the agent of a checkpoint: by default, the latest."""

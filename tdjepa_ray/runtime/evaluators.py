@@ -27,8 +27,8 @@ class EvaluatorActor:
         dedicate_process(threads=1)
         keep_to_own_gpu()
 
-    def run(self, evaluator: Evaluator, method: str, step: int, weights: bytes, argument: Any) -> Any:
-        return getattr(evaluator, method)(step, weights, argument)
+    def run(self, evaluator: Evaluator, method: str, step: int, weights: bytes, *arguments: Any) -> Any:
+        return getattr(evaluator, method)(step, weights, *arguments)
 
 
 @dataclass(eq=False)
@@ -36,7 +36,7 @@ class _Job:
     method: str
     step: int
     weights: ReadWeights
-    argument: Any
+    arguments: tuple[Any, ...]
     deaths: int = 0
     result: list[Any] = field(default_factory=list)
 
@@ -61,7 +61,7 @@ class EvaluatorPool:
         return len(self._evaluations)
 
     def submit(self, step: int, weights: ReadWeights) -> None:
-        self._evaluations.append([_Job("score", step, weights, tasks) for tasks in self._groups])
+        self._evaluations.append([_Job("score", step, weights, (tasks,)) for tasks in self._groups])
         self._waiting += self._evaluations[-1]
 
     def finished(self, until: Event | None = None) -> Iterator[Line]:
@@ -74,11 +74,12 @@ class EvaluatorPool:
             if until is None or until.is_set():
                 return
 
-    def film(self, step: int, weights: ReadWeights, seconds: float | None) -> bytes:
-        self._waiting.append(job := _Job("film", step, weights, seconds))
-        while not job.result:
+    def ask(self, method: str, step: int, weights: ReadWeights, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Wait for what a method of the evaluator gives for each of these further arguments."""
+        self._waiting += (jobs := [_Job(method, step, weights, arguments) for arguments in calls])
+        while not all(job.result for job in jobs):
             self._turn(timeout=1.0)
-        return job.result[0]
+        return [job.result[0] for job in jobs]
 
     def close(self) -> None:
         for actor in self._actors:
@@ -103,7 +104,7 @@ class EvaluatorPool:
             if index not in busy and self._waiting:
                 job = self._waiting.popleft()
                 run = actor.run.options(name=f"EvaluatorActor.run {job.method} step {job.step} of {self._run}")
-                call = run.remote(self._evaluator, job.method, job.step, job.weights(), job.argument)
+                call = run.remote(self._evaluator, job.method, job.step, job.weights(), *job.arguments)
                 self._running[call] = (index, job)
 
     def _replace(self, index: int, job: _Job, error: Exception) -> None:
@@ -112,7 +113,7 @@ class EvaluatorPool:
             raise TdjepaError(f"An evaluator died {job.deaths} times on step {job.step}. Ray says: {error}") from None
         logger.warning("An evaluator died. Starting another.")
         self._actors[index] = self._new_actor(index)
-        if job.method == "film" or any(job in jobs for jobs in self._evaluations):
+        if job.method != "score" or any(job in jobs for jobs in self._evaluations):
             self._waiting.appendleft(job)
 
     def _new_actor(self, index: int) -> Any:

@@ -21,7 +21,7 @@ def thread_of(seat: int) -> str:
     return f"seat {seat}"
 
 
-@ray.remote(num_cpus=0, concurrency_groups={thread_of(seat): 1 for seat in range(MOST_SEATS)})
+@ray.remote(num_cpus=0, concurrency_groups={thread_of(k): 1 for k in range(MOST_SEATS)})  # type: ignore[call-overload]
 class SharedLearner:
     """It reserves nothing itself: each trial's placement group holds that trial's share of the CPUs and the GPU."""
 

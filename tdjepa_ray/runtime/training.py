@@ -245,7 +245,7 @@ class Driver:
         if not file.exists():
             try:
                 with progress.track("Filming", "clips", 1) as show:
-                    file.write(self.pool.film(self.committed, lambda: run.weights()[1], _CLIP_SECONDS))
+                    file.write(*self.pool.ask("film", self.committed, lambda: run.weights()[1], [(_CLIP_SECONDS,)]))
                     show(1, "")
             except RenderingUnavailable as error:
                 logger.warning("No clip. %s", error)

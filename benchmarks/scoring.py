@@ -1,16 +1,15 @@
 """How soon `small` scores, and what its tuning, weighted inference and the search add. No seed here was tuned on."""
 
-from pathlib import Path
 from statistics import mean
 
 import tdjepa_ray as tdj
-from benchmarks.processes import BARE, on_one_core, tdjepa
-from benchmarks.suite import SCORED_AT_THE_END, Bench, Table
+from benchmarks.processes import BARE, on_one_core
+from benchmarks.suite import Bench, Table
 from tdjepa_ray.policy.tasks import Tasks
 
-SEEDS, DATA_SEED, TARGET = [3, 4, 5], 10, 600
+SEEDS, DATA, TARGET = [5, 6, 7, 8], {"episodes": 200, "seed": 10}, 600
 # What the other methods have in `small`.
-UNTUNED = {"target_rate": 0.04, "decay_steps": 7000, "task_depth": 2, "ortho_weight": 0.1, "state_ortho_weight": 0.1}
+UNTUNED = {"target_rate": 0.04, "task_depth": 2, "ortho_weight": 0.1, "state_ortho_weight": 0.1}
 UNTUNED |= {f"{part}learning_rate": 3e-3 for part in ("", "task_", "state_", "actor_")}
 UNTUNED |= {"noise_scale": 0.2, "goal_z_probability": 0.5, "inference": "paper"}
 
@@ -18,7 +17,7 @@ UNTUNED |= {"noise_scale": 0.2, "goal_z_probability": 0.5, "inference": "paper"}
 def time_to_score(bench: Bench) -> Table:
     """CPU time to a mean return of 600 on 200 self-collected cheetah episodes, scored every 500 updates"""
     settings = {"eval_every": 500, "clip": False}
-    runs = bench.sweep("runs", datasets=str(_collected(bench, "cheetah")), seeds=SEEDS, set=settings)
+    runs = bench.sweep("runs", collect={"cheetah": DATA}, seeds=SEEDS, set=settings)
     ours = on_one_core([*BARE, "update", "--preset", "small", "--domain", "cheetah", "--updates", 200])
     theirs = on_one_core([*bench.peer, "update", "--suite", "dmc-state", "--updates", 2]) if bench.peer else None
     for run in runs:
@@ -35,15 +34,18 @@ def time_to_score(bench: Bench) -> Table:
 
 
 def returns(bench: Bench) -> Table:
-    """mean returns after `small` on 200 self-collected episodes, by seed; the last three are of the same weights"""
-    for domain in ("cheetah", "walker", "pointmass", "quadruped"):
-        keys = {"datasets": str(_collected(bench, domain)), "seeds": SEEDS[:2]}
-        before = bench.sweep(f"{domain}-untuned", **keys, set=SCORED_AT_THE_END | UNTUNED)
-        runs = bench.sweep(f"{domain}-tuned", **keys, set=SCORED_AT_THE_END)
+    """mean returns after 4,000 `small` updates on 200 self-collected episodes, by seed"""
+    domains = ("cheetah", "walker", "pointmass", "quadruped")
+    settings = {"steps": 4000, "decay_steps": 4000, "eval_every": 0}
+    untuned = bench.sweep("untuned", collect=dict.fromkeys(domains, DATA), seeds=SEEDS[:2], set=settings | UNTUNED)
+    data = [str(bench.scratch / "untuned" / "data" / domain) for domain in domains]
+    tuned = bench.sweep("tuned", datasets=data, seeds=SEEDS[:2], set=settings)
+    for domain in domains:
+        before, runs = ([run for run in each if run.config.data.source.domain == domain] for each in (untuned, tuned))
         searched = [tdj.eval(run.folder.path, search=50) for run in runs]
         own = Tasks.of(runs[0].config).data_scores(runs[0].sample(), 1000)
         columns = {
-            "untuned": [run.evaluations.read()[-1] for run in before],
+            "untuned": [tdj.eval(run.folder.path) for run in before],
             "untuned, weighted": [tdj.eval(run.folder.path, inference="weighted") for run in before],
             "paper's inference": [tdj.eval(run.folder.path, inference="paper") for run in runs],
             "weighted": searched,
@@ -51,8 +53,3 @@ def returns(bench: Bench) -> Table:
         }
         shown = {name: ", ".join(f"{line['mean']:.0f}" for line in lines) for name, lines in columns.items()}
         yield {"domain": domain, "the data's": f"{mean(own.values()):.0f}"} | shown
-
-
-def _collected(bench: Bench, domain: str) -> Path:
-    tdjepa("data", "collect", domain, "--episodes", 200, "--seed", DATA_SEED, "--out", bench.scratch / domain)
-    return bench.scratch / domain

@@ -109,5 +109,5 @@ def test_an_env_runner_acts_with_the_module_as_the_policy_does(method, actor, tm
         [episode] = runner.sample(num_timesteps=100, explore=explore)
         seen, got = np.array(episode.get_observations()[:-1]), [info["got"] for info in episode.get_infos()[1:]]
         offsets = (got - policy_of(agent)(seen[..., :3] if pixels else seen)) / (HIGH - LOW) * 2
-        assert offsets.std() == pytest.approx(0.2 * explore, abs=0.05 if explore else 1e-5)
+        assert offsets.std() == pytest.approx(agent.settings.noise_scale * explore, abs=0.03 if explore else 1e-5)
         assert np.abs(offsets.mean()) < 0.05

@@ -343,7 +343,7 @@ def test_the_page_is_whole_and_names_stay_text(tmp_path):
     sweep.add(1, 2, task=MARKUP, finetunes=True, settings={"mode": "offline"}, **odd)
     film(sweep.run("t1"))
     write_run(tmp_path / "runs" / MARKUP, {0: 0, 100: 1})
-    Run.open(tmp_path / "runs" / MARKUP).metrics.append({"step": 100, "loss": 1})
+    (tmp_path / "runs" / MARKUP / "metrics.jsonl").write_text('{"step": 100, "loss": 1}\n')
     sweep.report()
     tdj.report(tmp_path / "runs")
 

@@ -18,6 +18,7 @@ from support import as_options, lines, need, outcome, tiny, wait_until
 
 import tdjepa_ray as tdj
 
+pytestmark = pytest.mark.xdist_group("processes")
 ROOT = Path(__file__).parents[1]
 TDJEPA = [sys.executable, "-m", "tdjepa_ray"]
 SETTINGS = tiny() | {"steps": 1500, "eval_every": 500, "checkpoint_every": 200}
@@ -54,10 +55,23 @@ def train(data, run):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(cheetah_data, tmp_path_factory):
+def cheetah_data(tmp_path_factory):
+    """Made without the shared cluster, so that these tests run beside those that queue for it."""
+    folder = tmp_path_factory.mktemp("cheetah") / "data"
+    assert Command(*TDJEPA, "data", "collect", "cheetah", "--episodes", 6, "--out", folder).wait()[0] == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def cheetah_run(cheetah_data, tmp_path_factory):
     run = tmp_path_factory.mktemp("undisturbed") / "run"
-    tdj.train(cheetah_data, run, set=SETTINGS)
-    return outcome(run)
+    assert train(cheetah_data, run).wait()[0] == 0
+    return run
+
+
+@pytest.fixture(scope="module")
+def undisturbed(cheetah_run):
+    return outcome(cheetah_run)
 
 
 def logged(run):

@@ -23,6 +23,7 @@ from tdjepa_ray.runtime.searching import RivalsAsha
 from tdjepa_ray.storage import Location
 
 AS_THE_FIXTURE = tiny() | {"steps": 60, "eval_every": 30, "checkpoint_every": 20}
+USUAL_RATE = 4e-3
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def folders(result, **wanted):
 def test_trials_are_ordinary_runs_a_failing_one_is_reported_and_only_new_ones_run(tdjepa, write, cheetah_run, tmp_path):
     out = tmp_path / "out"
     keys = {"set": AS_THE_FIXTURE, "resources": {"retries": 1}}
-    finished = tdjepa("sweep", write(grid={"learning_rate": [1e18, 3e-3]}, **keys), "--out", out, "--json")
+    finished = tdjepa("sweep", write(grid={"learning_rate": [1e18, USUAL_RATE]}, **keys), "--out", out, "--json")
     failed, good = json.loads(finished.out)["trials"]
     assert (finished.status, failed["state"], good["state"]) == (1, "failed", "finished")
     assert finished.err.count("is tried again") == 1
@@ -57,7 +58,7 @@ def test_trials_are_ordinary_runs_a_failing_one_is_reported_and_only_new_ones_ru
     written = {file: file.stat().st_mtime_ns for file in run.rglob("*")}
     (tmp_path / "mine.py").write_text("def speed(batch):\n    return batch['observation'][:, 8]\n")
     finetune = {"task": "run", "reward": "mine.py:speed", "seeds": 0, "set": {"steps": 10}}
-    result = tdj.sweep(write(grid={"learning_rate": 3e-3}, seeds=[0, 1], finetune=finetune, **keys), out)
+    result = tdj.sweep(write(grid={"learning_rate": USUAL_RATE}, seeds=[0, 1], finetune=finetune, **keys), out)
     assert [trial["state"] for trial in result.trials] == ["finished"] * 4
     assert written == {file: file.stat().st_mtime_ns for file in run.rglob("*")}
     best = max(result.trials[:2], key=lambda trial: trial["score"])
@@ -123,7 +124,7 @@ def test_the_count_of_operations_and_the_gpu_memory_check(write, tmp_path):
 
 def test_trials_that_share_a_learner_end_as_they_do_alone_whatever_befalls_it(write, cheetah_run, tmp_path):
     out, seen = tmp_path / "out", set()
-    grid = {"learning_rate": [3e-3, 1e18, 1e-3]}
+    grid = {"learning_rate": [USUAL_RATE, 1e18, 1e-3]}
     file = write(set=AS_THE_FIXTURE, grid=grid, resources={"trials_per_learner": 2, "retries": 0})
     with ThreadPoolExecutor(1) as thread:
         sweeping = thread.submit(tdj.sweep, file, out)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.processes import BARE, TDJEPA, on_one_core, tdjepa
-from benchmarks.suite import Bench, Table
+from benchmarks.processes import TDJEPA, tdjepa
+from benchmarks.suite import Bench, Table, training_rate
 from tdjepa_ray.runs.run import Run
 
 CONFIGS = Path(__file__).parents[1] / "tune_configs"
@@ -18,10 +18,9 @@ TRIALS = 12
 def overhead(bench: Bench) -> Table:
     """12 trials of one minute with evaluation off, from the command to its exit, against their training time"""
     data, slots = bench.cheetah(200), len(os.sched_getaffinity(0))
-    bare = on_one_core([*BARE, "update", "--preset", "small", "--domain", "cheetah", "--updates", 100])[
-        "updates_per_second"
-    ]
-    steps = int(round(60 * bare, -2))
+    # Busy cores slow each other, so the length of a minute is found with every slot at work.
+    short = bench.sweep("short", datasets=str(data), seeds=list(range(slots)), set={"steps": 500, "eval_every": 0})
+    steps = int(round(60 * training_rate(Path(short[0].folder.path)), -2))
     settings = {"steps": steps, "eval_every": 0}
     (file := bench.scratch / "sweep.yaml").write_text(
         yaml.safe_dump({"datasets": str(data), "seeds": list(range(TRIALS)), "set": settings})
@@ -34,7 +33,6 @@ def overhead(bench: Bench) -> Table:
         "seconds": f"{seconds:.0f}",
         "training / slots": f"{training / slots:.0f}",
         "ratio": f"{seconds * slots / training:.3f}",
-        "ratio to a bare loop on an idle machine": f"{seconds * slots * bare / (TRIALS * steps):.3f}",
     }
 
 

@@ -20,7 +20,7 @@ def family_defaults(situation: Situation) -> dict[str, Any]:
     return {"ortho_weight": situation.by_suite(0.1, 1.0, 1.0), "whiten_goal_z": situation.ogbench}
 
 
-# For `small`, found on cheetah from states. The shallow ψ is what keeps scores from swinging.
+# For `small`, found on cheetah from states.
 _TUNED: dict[str, Any] = {
     "target_rate": 0.07,
     "learning_rate": 4e-3,

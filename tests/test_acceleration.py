@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_map_only
 from toy import ACTORS, finish, new_learner
 
 from tdjepa_ray.errors import TdjepaError
+from tdjepa_ray.networks.process import one_thread
 from tdjepa_ray.training.acceleration import accelerate
 
 
@@ -127,3 +128,11 @@ def test_a_cuda_graph_draws_fresh_batches_and_resumes(settings, host):
     losses = [report.metrics["td"] for report in whole if report.metrics]
     assert len(set(losses)) == 4
     assert [report.metrics["td"] for report in resumed if report.metrics] == pytest.approx(losses[2:], rel=1e-2)
+
+
+@pytest.mark.parametrize("shape", [(40, 33), (512, 512), (2, 256, 1024)])
+def test_float32_products_on_a_cpu_keep_every_bit_and_torch_is_left_as_it_was(shape):
+    values, before = torch.randn(shape), torch.backends.mkldnn.matmul.fp32_precision
+    with one_thread():
+        assert torch.equal(values @ torch.eye(shape[-1]).repeat(*shape[:-2], 1, 1), values)
+    assert torch.backends.mkldnn.matmul.fp32_precision == before

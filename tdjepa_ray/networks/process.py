@@ -16,6 +16,8 @@ def dedicate_process(threads: int) -> None:
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # Adam's moments decay into that range, where arithmetic is very slow
     torch.backends.cuda.matmul.allow_tf32 = True
+    if _prefers_onednn():
+        torch.set_float32_matmul_precision("medium")  # on a GPU, this means TF32 again
     if platform.libc_ver()[0] == "glibc":
         # Otherwise each update returns its large tensors to the system, and faults them in again page by page.
         mallopt = ctypes.CDLL(None).mallopt
@@ -35,11 +37,24 @@ def release_memory() -> None:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """For a while, compute in the user's own process as a dedicated one with one thread does."""
-    threads = torch.get_num_threads()
+    products = torch.backends.mkldnn.matmul
+    threads, precision = torch.get_num_threads(), products.fp32_precision
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
+    if _prefers_onednn():
+        products.fp32_precision = "bf16"
     try:
         yield
     finally:
         torch.set_num_threads(threads)
         torch.set_flush_denormal(False)
+        products.fp32_precision = precision
+
+
+def _prefers_onednn() -> bool:
+    """On AMD's cores, torch's MKL leaves AVX-512 unused. Allowing bf16 makes torch send float32 products to oneDNN.
+
+    oneDNN takes up that offer only with AMX (`bf32_dt` in its source). Without, they stay exact float32.
+    """
+    cpu = torch.cpu.get_capabilities()
+    return bool(cpu.get("avx512_bf16") and not cpu.get("amx_tile"))

@@ -310,6 +310,13 @@ def test_a_folder_of_runs(tmp_path):
     assert tdj.report(tmp_path / "c")["tables"][0]["rows"] == [["walker (self-collected)", "50.0 (1)"]]
 
 
+def test_runs_that_infer_z_differently_are_not_repeats(tmp_path):
+    for inference, score in (("paper", 100), ("weighted", 300)):
+        write_run(tmp_path / inference, {100: score}, settings={"inference": inference})
+    found = [(each["point"], each["mean"]) for each in tdj.report(tmp_path)["scores"] if each["dataset"]]
+    assert found == [("inference=paper", 100), ("inference=weighted", 300)]
+
+
 def test_equal_results_give_equal_bytes_anywhere(sweep):
     fill_small(sweep)
     sweep.report()

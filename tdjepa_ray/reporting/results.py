@@ -13,7 +13,7 @@ from tdjepa_ray.runs.sweep import Ending, Trial
 
 State = Literal["failed", "unreadable", "stopped", "unfinished", "repeated", "waiting", "unscored", "finished"]
 # Runs that differ only in these settings are repeats of one experiment.
-INCIDENTAL = (FREE_ON_RESUME - {"steps", "eval_episodes", "inference_samples"}) | {"seed"}
+INCIDENTAL = (FREE_ON_RESUME - {"steps", "eval_episodes", "inference", "inference_samples"}) | {"seed"}
 
 
 class Suite(NamedTuple):

@@ -5,11 +5,8 @@ import subprocess
 import time
 from pathlib import Path
 
-import yaml
-
 from benchmarks.processes import TDJEPA, tdjepa
 from benchmarks.suite import Bench, Table, training_rate
-from tdjepa_ray.runs.run import Run
 
 CONFIGS = Path(__file__).parents[1] / "tune_configs"
 TRIALS = 12
@@ -21,13 +18,10 @@ def overhead(bench: Bench) -> Table:
     # Busy cores slow each other, so the length of a minute is found with every slot at work.
     short = bench.sweep("short", datasets=str(data), seeds=list(range(slots)), set={"steps": 500, "eval_every": 0})
     steps = int(round(60 * training_rate(Path(short[0].folder.path)), -2))
-    settings = {"steps": steps, "eval_every": 0}
-    (file := bench.scratch / "sweep.yaml").write_text(
-        yaml.safe_dump({"datasets": str(data), "seeds": list(range(TRIALS)), "set": settings})
-    )
-    seconds = tdjepa("sweep", file, "--out", bench.scratch / "out").seconds
-    lines = [line for run in (bench.scratch / "out" / "trials").iterdir() for line in Run.open(run).metrics.read()]
-    training = sum(100 / line["updates_per_second"] for line in lines)
+    began = time.perf_counter()
+    runs = bench.sweep("long", datasets=str(data), seeds=list(range(TRIALS)), set={"steps": steps, "eval_every": 0})
+    seconds = time.perf_counter() - began
+    training = sum(100 / line["updates_per_second"] for run in runs for line in run.metrics.read())
     yield {
         "updates a trial": steps,
         "seconds": f"{seconds:.0f}",

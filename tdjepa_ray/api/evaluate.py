@@ -2,13 +2,13 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
 from tdjepa_ray.errors import UserError, check_count
 from tdjepa_ray.evaluation.evaluator import Evaluator
-from tdjepa_ray.evaluation.rollouts import summarise
+from tdjepa_ray.evaluation.rollouts import joined, summarise
 from tdjepa_ray.evaluation.search import MOST_EPISODES, ROUND
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.networks.process import one_thread
@@ -60,10 +60,10 @@ def evaluate(
 
     groups = evaluator.groups
     with _evaluating(evaluator, opened.name, step, weights, address) as ask:
-        line = summarise(step, _joined(ask("score", [(group,) for group in groups])))
+        line = summarise(step, joined(ask("score", [(group,) for group in groups])))
         [film] = ask("film", [(None,)]) if video else [None]
         if search is not None:
-            found, scores = map(_joined, zip(*ask("search", [(group, search) for group in groups]), strict=True))
+            found, scores = map(joined, zip(*ask("search", [(group, search) for group in groups]), strict=True))
             vectors = {task: z.tolist() for task, z in found.items()}
             line["search"] = summarise(step, scores) | {"searched_episodes": search // ROUND * ROUND, "z": vectors}
     line |= {"score_name": asked.score_name, "self_collected": config.data.source.self_collected}
@@ -73,10 +73,6 @@ def evaluate(
         file.write(film)
         line["video"] = str(file)
     return line
-
-
-def _joined(groups: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    return {task: value for group in groups for task, value in group.items()}
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import numpy as np
 
 from tdjepa_ray.api.evaluate import evaluate
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.policy.prompts import KINDS, Prompt, parts_of
+from tdjepa_ray.policy.prompts import Prompt, prompts_of
 from tdjepa_ray.policy.trained import load
 from tdjepa_ray.storage import Location, Where
 
@@ -34,10 +34,11 @@ def prompt(
         from tdjepa_ray.policy.export import check_replaceable
 
         check_replaceable(Location.of(out))
+    task = None if search is None else _as_task(asked)
     agent = load(run, checkpoint, inference)
     policy, searched = agent.policy(**asked), {}
-    if search is not None:
-        line = evaluate(run, checkpoint=agent.step, inference=inference, search=search, **_as_task(asked))
+    if task:
+        line = evaluate(run, checkpoint=agent.step, inference=inference, search=search, **task)
         [z] = line["search"]["z"].values()
         policy.z = np.array(z, np.float32)
         scores = {"zero_shot": line["mean"], "searched": line["search"]["mean"]}
@@ -57,8 +58,7 @@ def prompt(
 
 def _as_task(asked: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords of `evaluate` for a prompt."""
-    given = [Prompt(kind, asked[kind]) for kind in KINDS if asked.get(kind) is not None]
-    match parts_of(asked["mix"]) if asked.get("mix") else given:
+    match prompts_of(asked):
         case [Prompt("task" | "reward" as kind, value, weight)] if weight > 0:
             return {f"{kind}s": [value], "env": asked.get("env"), "seed": asked.get("seed")}
     raise UserError("--search scores episodes in the simulator, so it takes one --task or one --reward, and no sum.")

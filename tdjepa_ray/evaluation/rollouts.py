@@ -1,7 +1,8 @@
 """Stepping the episodes of several tasks as one batch, and their scores."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.seeding import derive_seed
 
+T = TypeVar("T")
 Scores = dict[str, list[float]]
 Vectors = Mapping[str, np.ndarray]  # each task's z, or one for each of its episodes
 
@@ -65,6 +67,10 @@ def roll_out(
 def score(agent: TrainedAgent, tasks: Tasks, vectors: Vectors, starts: Sequence[int], seed: int) -> Scores:
     totals = np.sum([scores for _, scores, _ in roll_out(agent, tasks, vectors, starts, seed)], axis=0)
     return dict(zip(vectors, totals.reshape(-1, len(starts)).tolist(), strict=True))
+
+
+def joined(groups: Iterable[Mapping[str, T]]) -> dict[str, T]:
+    return {task: value for group in groups for task, value in group.items()}
 
 
 def summarise(step: int, scores: Scores) -> Line:

@@ -12,6 +12,10 @@ from tdjepa_ray.policy.fit import Fit
 from tdjepa_ray.policy.inference import on_sphere
 
 KINDS = ("task", "reward", "labels", "goal", "demo")
+SAY_WHAT = (
+    "Say what the agent is to do: --task, --reward, --labels, --goal or --demo. "
+    "In Python, give exactly one of these keywords, or z=, or a sum as mix=."
+)
 Mix = Sequence[Mapping[str, Any]]  # each has one of the kinds, and perhaps a weight
 
 
@@ -28,7 +32,15 @@ class Answer(NamedTuple):
     vector: np.ndarray | None = None  # otherwise, the reward as far as the agent sees it is ψᵀ·vector, with its weight
 
 
-def parts_of(mix: Mix) -> list[Prompt]:
+def prompts_of(asked: Mapping[str, Any]) -> list[Prompt]:
+    """What the keywords of `agent.policy` ask for: nothing, one prompt, or the parts of a sum."""
+    given = [Prompt(kind, asked[kind]) for kind in (*KINDS, "mix", "z") if asked.get(kind) is not None]
+    if len(given) > 1:
+        raise UserError(SAY_WHAT)
+    return given if asked.get("mix") is None else _parts(asked["mix"])
+
+
+def _parts(mix: Mix) -> list[Prompt]:
     if not (isinstance(mix, Sequence) and mix and all(isinstance(part, Mapping) for part in mix)):
         raise UserError('mix= must be a list of parts, such as [{"task": "run"}, {"goal": state, "weight": 0.5}].')
     return [_part(part) for part in mix]

@@ -21,7 +21,7 @@ from tdjepa_ray.policy.fit import Fit, held_out_r_squared
 from tdjepa_ray.policy.inference import on_sphere, reward_features, scaled_z, visiting_z
 from tdjepa_ray.policy.nearness import Nearness
 from tdjepa_ray.policy.policy import Policy, checked_array
-from tdjepa_ray.policy.prompts import Answer, Mix, Prompt, parts_of, summed
+from tdjepa_ray.policy.prompts import SAY_WHAT, Answer, Mix, Prompt, prompts_of, summed
 from tdjepa_ray.policy.rewards import Asked, Reward, not_all_zero
 from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.runs.config import RunConfig
@@ -71,14 +71,10 @@ class TrainedAgent:
         `seed`, by default the run's, decides the states that z is inferred from and the actor's noise.
         """
         asked = {"task": task, "reward": reward, "labels": labels, "goal": goal, "demo": demo, "mix": mix, "z": z}
-        given = [Prompt(kind, value) for kind, value in asked.items() if value is not None]
-        if len(given) > 1 or (self.zero_shot and not given):
-            raise UserError(
-                "Say what the agent is to do: --task, --reward, --labels, --goal or --demo. "
-                "In Python, give exactly one of these keywords, or z=, or a sum as mix=."
-            )
+        prompts = prompts_of(asked)
+        if self.zero_shot and not prompts:
+            raise UserError(SAY_WHAT)
         seed = self.settings.seed if seed is None else check_count("--seed", seed, 0)
-        prompts = given if mix is None else parts_of(mix)
         if not self.zero_shot:
             self._check_learned(prompts, env)
             return self.policy_for(np.zeros(0, np.float32), seed)

@@ -11,7 +11,7 @@ import ray
 
 from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.evaluation.evaluator import Evaluator
-from tdjepa_ray.evaluation.rollouts import summarise
+from tdjepa_ray.evaluation.rollouts import joined, summarise
 from tdjepa_ray.networks.process import dedicate_process
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, actor_name, get
@@ -70,7 +70,7 @@ class EvaluatorPool:
             self._turn(timeout=1.0 if until else 0)
             while self._evaluations and all(job.result for job in self._evaluations[0]):
                 jobs = self._evaluations.popleft()
-                yield summarise(jobs[0].step, {task: each for job in jobs for task, each in job.result[0].items()})
+                yield summarise(jobs[0].step, joined(job.result[0] for job in jobs))
             if until is None or until.is_set():
                 return
 

@@ -13,6 +13,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow.parquet as pq
 import yaml
 
@@ -124,7 +125,7 @@ def _physics(episodes: float) -> Callable[[Path], float]:
         from mujoco import rollout
 
         model, actions = tdj.domain("cheetah")._body().model, noise_actions(range(20), 1000, 6).swapaxes(0, 1)
-        start = [0, *model.qpos0, *[0] * model.nv]
+        start = np.r_[0, model.qpos0, np.zeros(model.nv)]
         return _seconds(rollout.rollout, model, mujoco.MjData(model), start, actions) * episodes / len(actions)
 
     return limit

@@ -1,22 +1,21 @@
 """How soon `small` scores, and what its tuning, weighted inference and the search add. No seed here was tuned on."""
 
 from statistics import mean
+from unittest import mock
 
 import tdjepa_ray as tdj
 from benchmarks.processes import BARE, on_one_core
 from benchmarks.suite import Bench, Table
+from tdjepa_ray.config.presets import Situation
+from tdjepa_ray.methods import td_jepa
 from tdjepa_ray.policy.tasks import Tasks
 
-SEEDS, DATA, TARGET = [5, 6, 7, 8], {"episodes": 200, "seed": 10}, 600
-# What the other methods have in `small`.
-UNTUNED = {"target_rate": 0.04, "task_depth": 2, "ortho_weight": 0.1, "state_ortho_weight": 0.1}
-UNTUNED |= {f"{part}learning_rate": 3e-3 for part in ("", "task_", "state_", "actor_")}
-UNTUNED |= {"noise_scale": 0.2, "goal_z_probability": 0.5, "inference": "paper"}
+SEEDS, DATA, TARGET = [11, 12, 13, 14], {"episodes": 200, "seed": 10}, 600
 
 
 def time_to_score(bench: Bench) -> Table:
     """CPU time to a mean return of 600 on 200 self-collected cheetah episodes, scored every 500 updates"""
-    settings = {"eval_every": 500, "clip": False}
+    settings = {"steps": 6000, "eval_every": 500, "clip": False}
     runs = bench.sweep("runs", collect={"cheetah": DATA}, seeds=SEEDS, set=settings)
     ours = on_one_core([*BARE, "update", "--preset", "small", "--domain", "cheetah", "--updates", 200])
     theirs = on_one_core([*bench.peer, "update", "--suite", "dmc-state", "--updates", 2]) if bench.peer else None
@@ -36,8 +35,13 @@ def time_to_score(bench: Bench) -> Table:
 def returns(bench: Bench) -> Table:
     """mean returns after 4,000 `small` updates on 200 self-collected episodes, by seed"""
     domains = ("cheetah", "walker", "pointmass", "quadruped")
-    settings = {"steps": 4000, "decay_steps": 4000, "eval_every": 0}
-    untuned = bench.sweep("untuned", collect=dict.fromkeys(domains, DATA), seeds=SEEDS[:2], set=settings | UNTUNED)
+    settings = {"steps": 4000, "eval_every": 0}
+    with mock.patch.dict(td_jepa.TUNED, clear=True):
+        shared = td_jepa.TdJepa.resolve(Situation(), settings | {"decay_steps": 4000}).model_dump(
+            exclude={"seed"}, exclude_none=True
+        )
+    shared |= {f"{part}_learning_rate": shared["learning_rate"] for part in ("state", "actor")}
+    untuned = bench.sweep("untuned", collect=dict.fromkeys(domains, DATA), seeds=SEEDS[:2], set=shared)
     data = [str(bench.scratch / "untuned" / "data" / domain) for domain in domains]
     tuned = bench.sweep("tuned", datasets=data, seeds=SEEDS[:2], set=settings)
     for domain in domains:

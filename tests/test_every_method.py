@@ -127,9 +127,25 @@ UNUSUAL = [
     {"state_encoder": False, "standardise": False, "whiten_goal_z": True, "critic_norm": True},
     {"actor_depth": 0, "successor_depth": 0, "task_depth": 0, "critic_depth": 0, "state_depth": 3, "horizon": 1},
     {"batch_size": 2, "actor_width": 3, "successor_width": 2, "task_size": 2, "state_size": 2, "horizon": 30},
+    toy.PIXELS | {"linear_z_probability": 1, "whiten_goal_z": True},
     toy.PIXELS | {"actor": "flow", "actor_input": "trunk", "bc_weight": 1, "frame_stack": 1, "shift": 0},
     {"discount": 0, "future_discount": 0, "target_rate": 1, "goal_z_probability": 1, "ortho_weight": 0},
 ]
+
+
+def test_a_linear_z_is_the_features_weighted_by_its_reward_and_other_rows_keep_theirs():
+    learner = new_learner("td-jepa", TINY | {"linear_z_probability": 0.5})
+    agent, batch = learner.agent, learner.update.draw()
+    seen, linear = agent.see(batch["next_observation"]), batch["z_is_linear"]
+    features = agent.task_features(seen).detach()
+    z = agent._draw_z(batch, seen, features, agent.moment)
+    assert 0 < linear.sum() < len(z)
+    for row in linear.nonzero()[:, 0]:
+        reward = seen @ batch["z_reward_weights"][row]
+        expected = sum((each - reward.mean()) * feature for each, feature in zip(reward, features, strict=True))
+        torch.testing.assert_close(z[row], 8**0.5 * expected / expected.norm())
+    del batch["z_is_linear"]
+    assert torch.equal(z[~linear], agent._draw_z(batch, seen, features, agent.moment)[~linear])
 
 
 @pytest.mark.parametrize("method", BUILT_IN)

@@ -20,19 +20,22 @@ def family_defaults(situation: Situation) -> dict[str, Any]:
     return {"ortho_weight": situation.by_suite(0.1, 1.0, 1.0), "whiten_goal_z": situation.ogbench}
 
 
-# For `small`, found on cheetah from states.
-_TUNED: dict[str, Any] = {
-    "target_rate": 0.07,
+# For `small`, found on cheetah and walker from states.
+TUNED: dict[str, Any] = {
+    "steps": 4000,
+    "decay_steps": 3000,
+    "target_rate": 0.08,
     "learning_rate": 4e-3,
-    "task_learning_rate": 1e-3,
+    "task_learning_rate": 3e-4,
     "state_learning_rate": 6e-3,
     "actor_learning_rate": 3e-3,
-    "decay_steps": 4000,
+    "successor_width": 192,
     "task_depth": 1,
     "ortho_weight": 0.5,
     "state_ortho_weight": 0.5,
     "noise_scale": 0.1,
     "goal_z_probability": 0.4,
+    "linear_z_probability": 0.5,
     "inference": "weighted",
 }
 
@@ -43,7 +46,7 @@ class TdJepa(ZeroShotAgent):
     @classmethod
     def defaults(cls, situation: Situation) -> dict[str, Any]:
         values = family_defaults(situation) | {"state_ortho_weight": situation.by_suite(0.1, 1.0, 1.0)}
-        return values if situation.paper or situation.ogbench or situation.pixels else values | _TUNED
+        return values if situation.paper or situation.ogbench or situation.pixels else values | TUNED
 
     def build(self) -> None:
         super().build()

@@ -105,6 +105,10 @@ class ZeroShotAgent(Agent):
             "z_permutation": source.partners(count),
             "z_is_goal": source.uniform(count) < self.numbers.goal_z_probability,
         }
+        if self.settings.linear_z_probability:
+            # Cubes leave a few large entries, and most rewards are about a few of a state's.
+            z["z_reward_weights"] = source.normal(count, self.observation_size) ** 3
+            z["z_is_linear"] = source.uniform(count) < self.numbers.linear_z_probability
         return super().draw(source, rows) | z | self.policy.draw(source, count)
 
     def losses(self, batch: Batch) -> Losses:
@@ -122,7 +126,8 @@ class ZeroShotAgent(Agent):
         with torch.no_grad():
             statistics = self._updated_statistics(everyone(task.detach()))
             centre = statistics["mean"] if self.centred else torch.zeros_like(self.mean)
-            z = self._draw_z(batch, next_task - centre, statistics["moment"] if self.statistics_first else self.moment)
+            moment = statistics["moment"] if self.statistics_first else self.moment
+            z = self._draw_z(batch, next_seen, next_task - centre, moment)
             next_o = next_state if self.actor_reads_head else next_u
             next_action = self.policy.sample(next_o, z, batch["next_action_noise"])
             bootstrap = discount * self.target["successor"](next_state, next_action, z).mean(0)
@@ -158,10 +163,18 @@ class ZeroShotAgent(Agent):
             "mean": self.mean.lerp(task.mean(0), _STATISTICS_RATE),
         }
 
-    def _draw_z(self, batch: Batch, features: Tensor, moment: Tensor) -> Tensor:
-        goals = everyone(features).index_select(0, batch["z_permutation"])
-        goals = whiten(goals, moment) if self.settings.whiten_goal_z else goals
-        return project(torch.where(batch["z_is_goal"][:, None], goals, batch["z_noise"]))
+    def _draw_z(self, batch: Batch, seen: Tensor, features: Tensor, moment: Tensor) -> Tensor:
+        features = everyone(features)
+        z, from_features = features.index_select(0, batch["z_permutation"]), batch["z_is_goal"]
+        if "z_is_linear" in batch:
+            states = everyone(seen.detach())
+            linear = batch["z_reward_weights"] @ (
+                (states - states.mean(0)).mT @ features
+            )  # Σ r·ψ for r = wᵀ(s′ − ⟨s′⟩)
+            z = torch.where(batch["z_is_linear"][:, None], linear, z)
+            from_features = from_features | batch["z_is_linear"]
+        z = whiten(z, moment) if self.settings.whiten_goal_z else z
+        return project(torch.where(from_features[:, None], z, batch["z_noise"]))
 
 
 def whiten(features: Tensor, moment: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ import yaml
 import tdjepa_ray as tdj
 from benchmarks.importing import WRITERS, walker_episodes
 from benchmarks.processes import TDJEPA, tdjepa
+from benchmarks.reporting import write_table1
 from benchmarks.suite import Bench, Table
 from tdjepa_ray.collection.noise import noise_actions
 from tdjepa_ray.domains.engine import mujoco
@@ -97,6 +98,8 @@ def _cases(scratch: Path) -> Iterator[Case]:
         keys = {"datasets": str(few), "seeds": list(range(count)), "set": {"steps": 200, "eval_every": 0}}
         (file := scratch / f"{count}.yaml").write_text(yaml.safe_dump(keys))
         yield Case("sweep", f"{count} trials of 200 updates", "sweep", file, {"out": OUT}, _arithmetic)
+    for runs, count in ((scratch / "15", 12), (scratch / "table1", write_table1(scratch / "table1"))):
+        yield Case("report", f"{count:,} trials", "report", runs, {}, _parsing(runs))
 
 
 def _words(case: Case, out: Path) -> Iterator[object]:
@@ -151,6 +154,14 @@ def _writing(run: Path) -> float:
 
 def _reading(data: Path) -> Callable[[Path], float]:
     return lambda _: _seconds(pq.read_table, data)
+
+
+def _parsing(runs: Path) -> Callable[[Path], float]:
+    def parse() -> None:
+        for run in (runs / "trials").iterdir():
+            Run.open(run).evaluations.read()
+
+    return lambda _: _seconds(parse)
 
 
 def _opening(run: Path) -> Callable[[Path], float]:

@@ -1,5 +1,6 @@
 """The learner as a Ray actor."""
 
+import importlib
 import os
 import socket
 
@@ -68,6 +69,7 @@ class LearnerActor:
         team.join(store, rank, size, gpu=self.device == "cuda")
 
     def build(self, config: RunConfig, layout: Layout, observations: Statistics | None) -> None:
+        importlib.import_module("torch._dynamo")  # which torch's optimisers need: now, while the data is being read
         self.learner = Learner(config, layout, observations, self.device)
 
     def fill(self, table: pa.Table) -> None:

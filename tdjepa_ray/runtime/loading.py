@@ -19,7 +19,7 @@ from tdjepa_ray.runtime.cluster import get
 from tdjepa_ray.runtime.job import Job
 from tdjepa_ray.runtime.learners import Learners
 from tdjepa_ray.runtime.nodes import seeing
-from tdjepa_ray.runtime.pipelines import Blocks
+from tdjepa_ray.runtime.pipelines import Blocks, warm_up
 from tdjepa_ray.runtime.placement import cluster_cpus
 from tdjepa_ray.runtime.reading import ROW, Reader
 from tdjepa_ray.seeding import derive_seed
@@ -48,6 +48,9 @@ class Loader:
         self._job, self._shelf, self._settings = job, shelf, config.typed_settings()
         self._lengths = dataset.lengths(self._settings.episodes)
         row_bytes = Store.row_bytes(config.stored_shape, config.data.action_size)
+        if not shelf:
+            learners.start()
+            warm_up()  # while they import torch
         rooms, online = learners.prepare(), ring_rows(self._settings) * row_bytes
         # All learners plan with the least, so that a run has one window size to store.
         gpu = None if rooms[0].gpu is None else min(each.gpu or 0 for each in rooms) - online

@@ -104,6 +104,11 @@ def blocks(
                 executor.shutdown(force=True)
 
 
+def warm_up() -> None:
+    """Start Ray Data's own actors and a worker, which the first pipeline would otherwise wait for."""
+    list(blocks("warm-up", lambda _: iter(()), 1, 0))
+
+
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Ray Data's messages still reach its log file."""

@@ -6,6 +6,7 @@ import secrets
 import site
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -100,7 +101,16 @@ def _stop(roots: list[psutil.Process]) -> None:
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-        psutil.wait_procs(processes, timeout=1)
+        # Orphans stay zombies until init reaps them, which `psutil.wait_procs` would wait for.
+        deadline = time.monotonic() + 1
+        while any(map(_is_alive, processes)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _reload_authentication() -> None:

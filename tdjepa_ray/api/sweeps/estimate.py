@@ -13,7 +13,7 @@ from tdjepa_ray.training.buffer import Store
 from tdjepa_ray.training.cost import Cost, core_rate, update_cost
 from tdjepa_ray.training.recent import ring_rows
 
-_CPU_EFFICIENCY, _CPU_OVERHEAD_SECONDS = 0.85, 0.008  # fitted to the `small` and `paper` rates of docs/performance.md
+_CPU_EFFICIENCY, _CPU_OVERHEAD_SECONDS = 0.75, 0.011  # fitted to the `small` and `paper` rates of docs/performance.md
 _GPU_RATE, _GPU_LEAST_SECONDS = 100e12, 0.001  # assumed
 _CUDA_CONTEXT_BYTES = 2**30
 _UNKNOWN_SIZES = 32, 8

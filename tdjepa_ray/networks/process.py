@@ -37,7 +37,7 @@ def release_memory() -> None:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """For a while, compute in the user's own process as a dedicated one with one thread does."""
-    products = torch.backends.mkldnn.matmul
+    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     threads, precision = torch.get_num_threads(), products.fp32_precision
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)

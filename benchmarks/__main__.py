@@ -14,7 +14,6 @@ from benchmarks import (
     importing,
     prompting,
     rendering,
-    reporting,
     scoring,
     soak,
     suite,
@@ -38,7 +37,6 @@ BENCHMARKS = {
     "rendering": rendering.rendering,
     "prompting": prompting.prompting,
     "planning": sweeping.planning,
-    "reporting": reporting.reporting,
 }
 LONG = {
     "methods": suite.methods,

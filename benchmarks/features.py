@@ -19,8 +19,8 @@ import yaml
 
 import tdjepa_ray as tdj
 from benchmarks.importing import WRITERS, walker_episodes
+from benchmarks.made_up import write_table1
 from benchmarks.processes import TDJEPA, tdjepa
-from benchmarks.reporting import write_table1
 from benchmarks.suite import Bench, Table
 from tdjepa_ray.collection.noise import noise_actions
 from tdjepa_ray.domains.engine import mujoco

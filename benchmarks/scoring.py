@@ -37,10 +37,8 @@ def returns(bench: Bench) -> Table:
     domains = ("cheetah", "walker", "pointmass", "quadruped")
     settings = {"steps": 4000, "eval_every": 0}
     with mock.patch.dict(td_jepa.TUNED, clear=True):
-        shared = td_jepa.TdJepa.resolve(Situation(), settings | {"decay_steps": 4000}).model_dump(
-            exclude={"seed"}, exclude_none=True
-        )
-    shared |= {f"{part}_learning_rate": shared["learning_rate"] for part in ("state", "actor")}
+        usual = td_jepa.TdJepa.resolve(Situation(), {"decay_steps": settings["steps"]})
+    shared = {key: str(getattr(usual, key)) for key in td_jepa.TUNED} | settings
     untuned = bench.sweep("untuned", collect=dict.fromkeys(domains, DATA), seeds=SEEDS[:2], set=shared)
     data = [str(bench.scratch / "untuned" / "data" / domain) for domain in domains]
     tuned = bench.sweep("tuned", datasets=data, seeds=SEEDS[:2], set=settings)

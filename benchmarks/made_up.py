@@ -1,8 +1,7 @@
-"""How long `tdjepa report` takes on as many results as Table 1 has. The scores are made up."""
+"""As many results as Table 1 has, for timing a report. The scores are made up."""
 
 import hashlib
 import json
-import resource
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
@@ -10,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.processes import tdjepa
-from benchmarks.suite import Bench, Table
 from tdjepa_ray.api.planning import situation_of
 from tdjepa_ray.collection.published import PUBLISHED, Published
 from tdjepa_ray.datasets.manifest import Origin
@@ -21,19 +18,6 @@ from tdjepa_ray.reporting import paper
 from tdjepa_ray.runs.config import DataFacts, RunConfig
 from tdjepa_ray.runs.sweep import SWEEP, Listing, Trial
 from tdjepa_ray.versions import installed_versions
-
-
-def reporting(bench: Bench) -> Table:
-    """`tdjepa report` on made-up results for every trial of Table 1, on a local disk, with the start of Python"""
-    trials = write_table1(bench.scratch)
-    before = _cpu_seconds()
-    measured = tdjepa("report", bench.scratch)
-    yield {
-        "trials": trials,
-        "seconds": f"{measured.seconds:.1f}",
-        "CPU seconds": f"{_cpu_seconds() - before:.1f}",
-        "page MB": f"{(bench.scratch / 'report.html').stat().st_size / 1e6:.1f}",
-    }
 
 
 def write_table1(folder: Path) -> int:
@@ -92,8 +76,3 @@ def _evaluations(
         episodes = 1000 * share * (0.9 + 0.2 * draws) if dataset.exorl_folder else (draws < share).astype(float)
         line = {"step": step, "mean": episodes.mean(), "tasks": dict(zip(tasks, episodes.mean(1), strict=True))}
         yield json.dumps(line | {"episodes": dict(zip(tasks, episodes.tolist(), strict=True))}) + "\n"
-
-
-def _cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime

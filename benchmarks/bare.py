@@ -104,5 +104,5 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--updates", type=int, default=2)
     arguments = parser.parse_args()
-    dedicate_process(threads=1)
+    dedicate_process(threads=1, learns=arguments.job == "update")
     print(json.dumps((time_updates if arguments.job == "update" else time_evaluation)(arguments)))

@@ -42,7 +42,7 @@ def _updates(bench: Bench, methods: tuple[str, ...], suites: tuple[str, ...]) ->
 
 def method_updates(bench: Bench) -> Table:
     """updates a second on walker's shapes, and the share of the device's best matrix rate that their products make"""
-    dedicate_process(threads=1)
+    dedicate_process(threads=1, learns=True)
     on_gpu = bench.device == "cuda"
     limit = _gpu_rate() if on_gpu else core_rate()
     for method in bench.methods:

@@ -133,6 +133,6 @@ def test_a_cuda_graph_draws_fresh_batches_and_resumes(settings, host):
 @pytest.mark.parametrize("shape", [(40, 33), (512, 512), (2, 256, 1024)])
 def test_float32_products_on_a_cpu_keep_every_bit_and_torch_is_left_as_it_was(shape):
     values, before = torch.randn(shape), torch.backends.mkldnn.matmul.fp32_precision
-    with one_thread():
+    with one_thread(learns=True):
         assert torch.equal(values @ torch.eye(shape[-1]).repeat(*shape[:-2], 1, 1), values)
     assert torch.backends.mkldnn.matmul.fp32_precision == before

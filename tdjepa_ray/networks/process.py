@@ -11,12 +11,15 @@ import torch
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
-def dedicate_process(threads: int) -> None:
-    """These settings are global, so only our own actors use them."""
+def dedicate_process(threads: int, learns: bool = False) -> None:
+    """These settings are global, so only our own actors use them.
+
+    Only one that `learns` may round products in another way than the user's process, where policies must act alike.
+    """
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # Adam's moments decay into that range, where arithmetic is very slow
     torch.backends.cuda.matmul.allow_tf32 = True
-    if _prefers_onednn():
+    if learns and _prefers_onednn():
         torch.set_float32_matmul_precision("medium")  # on a GPU, this means TF32 again
     if platform.libc_ver()[0] == "glibc":
         # Otherwise each update returns its large tensors to the system, and faults them in again page by page.
@@ -35,13 +38,13 @@ def release_memory() -> None:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
+def one_thread(learns: bool = False) -> Iterator[None]:
     """For a while, compute in the user's own process as a dedicated one with one thread does."""
     products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     threads, precision = torch.get_num_threads(), products.fp32_precision
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    if _prefers_onednn():
+    if learns and _prefers_onednn():
         products.fp32_precision = "bf16"
     try:
         yield

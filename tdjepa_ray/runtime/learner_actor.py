@@ -36,7 +36,7 @@ class LearnerActor:
                 f"The cluster has a GPU, but torch {torch.__version__} cannot use it. "
                 "Install a CUDA build of torch that suits the driver, or train with --gpus 0."
             )
-        dedicate_process(threads)
+        dedicate_process(threads, learns=True)
         if self.__dict__.pop("learner", None) is not None:
             release_memory()
         self.device = "cuda" if gpus else "cpu"

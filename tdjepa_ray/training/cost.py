@@ -66,7 +66,7 @@ def update_cost(method: str, settings: Settings, observation: Shape, actions: in
 def core_rate() -> float:
     """The operations a second of one of this machine's cores, in matrix products."""
     matrix, seconds = torch.ones(512, 512), []
-    with one_thread():
+    with one_thread(learns=True):
         for _ in range(10):
             began = time.perf_counter()
             matrix @ matrix

@@ -1,13 +1,12 @@
 """How soon `small` scores, and what its tuning, weighted inference and the search add. No seed here was tuned on."""
 
 from statistics import mean
-from unittest import mock
 
 import tdjepa_ray as tdj
 from benchmarks.processes import BARE, on_one_core
 from benchmarks.suite import Bench, Table
 from tdjepa_ray.config.presets import Situation
-from tdjepa_ray.methods import td_jepa
+from tdjepa_ray.methods.td_jepa import TUNED, TdJepa
 from tdjepa_ray.policy.tasks import Tasks
 
 SEEDS, DATA, TARGET = [11, 12, 13, 14], {"episodes": 200, "seed": 10}, 600
@@ -36,12 +35,11 @@ def returns(bench: Bench) -> Table:
     """mean returns after 4,000 `small` updates on 200 self-collected episodes, by seed"""
     domains = ("cheetah", "walker", "pointmass", "quadruped")
     settings = {"steps": 4000, "eval_every": 0}
-    with mock.patch.dict(td_jepa.TUNED, clear=True):
-        usual = td_jepa.TdJepa.resolve(Situation(), {"decay_steps": settings["steps"]})
-    shared = {key: str(getattr(usual, key)) for key in td_jepa.TUNED} | settings
+    usual = TdJepa.resolve(Situation(), {"decay_steps": settings["steps"]})
+    shared = {key: str(getattr(usual, key)) for key in TUNED} | settings | {"inference": "paper"}
     untuned = bench.sweep("untuned", collect=dict.fromkeys(domains, DATA), seeds=SEEDS[:2], set=shared)
     data = [str(bench.scratch / "untuned" / "data" / domain) for domain in domains]
-    tuned = bench.sweep("tuned", datasets=data, seeds=SEEDS[:2], set=settings)
+    tuned = bench.sweep("tuned", datasets=data, seeds=SEEDS[:2], set=TUNED | settings)
     for domain in domains:
         before, runs = ([run for run in each if run.config.data.source.domain == domain] for each in (untuned, tuned))
         searched = [tdj.eval(run.folder.path, search=50) for run in runs]

@@ -89,6 +89,13 @@ def test_paper_from_pixels_differs_only_where_the_authors_do(method, domain, cha
     assert dict(set(after) - set(before)) == changes | {"pixels": True}
 
 
+@pytest.mark.parametrize("domain", [*DOMAINS, None])
+def test_tuned_values_serve_only_the_domains_that_they_were_tuned_on(domain):
+    settings = method_class("td-jepa").resolve(situation_of("small", domain), {})
+    expected = (4000, 0.5) if domain in ("cheetah", "walker") else (7000, 0)
+    assert (settings.steps, settings.linear_z_probability) == expected
+
+
 def test_walker_networks_have_the_papers_sizes():
     method = method_class("td-jepa")
     agent = method(method.resolve(Situation("paper", "walker"), {}), 24, 6)

@@ -20,7 +20,8 @@ def family_defaults(situation: Situation) -> dict[str, Any]:
     return {"ortho_weight": situation.by_suite(0.1, 1.0, 1.0), "whiten_goal_z": situation.ogbench}
 
 
-# For `small`, found on cheetah and walker from states.
+# For `small` from states. They serve only where they were found, since they lose on pointmass and quadruped.
+_TUNED_ON = ("cheetah", "walker")
 TUNED: dict[str, Any] = {
     "steps": 4000,
     "decay_steps": 3000,
@@ -36,7 +37,6 @@ TUNED: dict[str, Any] = {
     "noise_scale": 0.1,
     "goal_z_probability": 0.4,
     "linear_z_probability": 0.5,
-    "inference": "weighted",
 }
 
 
@@ -46,7 +46,9 @@ class TdJepa(ZeroShotAgent):
     @classmethod
     def defaults(cls, situation: Situation) -> dict[str, Any]:
         values = family_defaults(situation) | {"state_ortho_weight": situation.by_suite(0.1, 1.0, 1.0)}
-        return values if situation.paper or situation.ogbench or situation.pixels else values | TUNED
+        if situation.paper or situation.ogbench or situation.pixels:
+            return values
+        return values | {"inference": "weighted"} | (TUNED if situation.domain in _TUNED_ON else {})
 
     def build(self) -> None:
         super().build()

@@ -34,6 +34,8 @@ def frames_recipe(
         domain=manifest.source.domain,
         details=manifest.source.details | details | (request or {}),
         original_names=manifest.source.original_names,
+        entries=manifest.source.entries,
+        units=manifest.source.units,
     )
     painter = _Painter(source, manifest.source.domain, size)
     spans = pairwise(shard_borders(lengths + 1, min(SEGMENT, SHARD_BYTES // (3 * size**2))))

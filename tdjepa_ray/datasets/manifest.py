@@ -69,7 +69,15 @@ class Origin(Frozen):
     self_collected: bool
     domain: DomainName | None
     details: dict[str, Any]
-    original_names: dict[str, str] = {}
+    original_names: dict[str, str] = {}  # the imported columns of each role, joined by commas
+    entries: dict[str, list[str]] = {}  # the name of each entry of a vector, where `original_names` cannot tell them
+    units: dict[str, str] = {}  # by the name of the entry
+
+    def entry_names(self, column: str, size: int) -> list[str] | None:
+        """What the `size` entries of `observation` or `action` were imported as, or None if they have no names."""
+        joined = self.original_names.get(column, "")
+        names = self.entries.get(column) or ([joined] if size == 1 else joined.split(", "))
+        return names if len(names) == size and all(names) else None
 
 
 class Manifest(Frozen):

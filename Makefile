@@ -1,19 +1,20 @@
 # Every target sets up .venv first, if it has to.
-PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
-	$$p -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 INSTALLED := .venv/.installed
 
-.PHONY: install quickstart test test-slow test-faults lint format bench bench-methods bench-gpu
+.PHONY: install upgrade quickstart test test-slow test-faults lint format bench bench-methods bench-gpu
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
-	@test -n "$(PYTHON)" || { echo "Python 3.11 or 3.12 is needed. Name one with: make PYTHON=/path/to/python"; exit 2; }
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+$(INSTALLED): pyproject.toml constraints.txt .python-version
+	install/venv.sh dev
 	touch $@
+
+# Moves every pin to the latest release.
+upgrade: install
+	$(BIN)/uv pip compile --quiet --upgrade --extra dev --no-annotate --no-emit-package labmaze \
+		--custom-compile-command 'make upgrade' --output-file constraints.txt pyproject.toml
 
 quickstart: install
 	$(BIN)/tdjepa quickstart

@@ -13,17 +13,19 @@ import numpy as np
 from tdjepa_ray.errors import TdjepaError
 
 # The modules that load a graphics library as they are imported, and the context class that each then offers.
-_CONTEXT_CLASSES = {"mujoco.gl_context": "GLContext", "dm_control._render": "Renderer"}
+_CONTEXT_CLASSES = {"mujoco.rendering.classic.gl_context": "GLContext", "dm_control._render": "Renderer"}
 
 
 def _load_context_on_demand(module_name: str, class_name: str) -> None:
     module = sys.modules[module_name]
 
-    def create(*args: Any, **kwargs: Any) -> Any:
-        vars(module).pop(class_name, None)
-        return getattr(importlib.reload(module), class_name)(*args, **kwargs)
+    def load(name: str) -> Any:
+        if name == class_name and name in vars(importlib.reload(module)):
+            return vars(module)[name]
+        raise AttributeError(f"module {module_name!r} has no attribute {name!r}")
 
-    setattr(module, class_name, create)
+    vars(module).pop(class_name, None)
+    vars(module)["__getattr__"] = load
 
 
 @contextmanager

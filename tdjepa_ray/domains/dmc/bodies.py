@@ -44,6 +44,16 @@ def advance(model: mujoco.MjModel, data: mujoco.MjData, steps: int) -> None:
     mujoco.mj_step1(model, data)
 
 
+def _compiled(spec: mujoco.MjSpec) -> mujoco.MjModel:
+    """The cheetah's file uses the deprecated `settotalmass`, so its mass is set after compiling."""
+    mass, spec.compiler.settotalmass = spec.compiler.settotalmass, -1
+    model = spec.compile()
+    if mass > 0:
+        mujoco.mj_setTotalmass(model, mass)
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+    return model
+
+
 class Body(ABC):
     """Random draws are made in dm_control's order, so that a seed gives the same start here and there."""
 
@@ -82,7 +92,7 @@ class Body(ABC):
         spec.delete(spec.texture("skybox"))
         # These two pay off in large scenes. For a single small body they cost time and change no result.
         spec.option.disableflags |= int(_DISABLE.mjDSBL_ISLAND) | int(_DISABLE.mjDSBL_MIDPHASE)
-        return spec.compile()
+        return _compiled(spec)
 
     def measure(self, physics: np.ndarray) -> Reader:
         """What the rewards read, for stored states."""
@@ -102,7 +112,7 @@ class Body(ABC):
         return fields.__getitem__
 
     def stage(self) -> Stage:
-        model = self._spec().compile()
+        model = _compiled(self._spec())
         data = mujoco.MjData(model)
 
         def pose(physics: np.ndarray) -> mujoco.MjData:

@@ -25,7 +25,7 @@ SIZE = 64
 Steps = Iterator[dict[str, Any]]
 
 
-def rendering(bench: "Bench") -> "Table":
+def rendering(bench: Bench) -> Table:
     """64 × 64 frames a second with one thread, and raw size over size on disk, for consecutive random actions"""
     with mock.patch.dict(os.environ, OMP_NUM_THREADS="1", LP_NUM_THREADS="1"):
         for name, domain in DOMAINS.items():

@@ -64,9 +64,7 @@ def _as_task(asked: Mapping[str, Any]) -> dict[str, Any]:
     raise UserError("--search scores episodes in the simulator, so it takes one --task or one --reward, and no sum.")
 
 
-def rl_module(
-    run: Where, *, checkpoint: int | None = None, inference: str | None = None, **asked: Any
-) -> "PolicyModule":
+def rl_module(run: Where, *, checkpoint: int | None = None, inference: str | None = None, **asked: Any) -> PolicyModule:
     """The policy for the keywords of `agent.policy`, as an RLlib module. This starts no cluster."""
     from tdjepa_ray.runtime.rl_module import PolicyModule
 

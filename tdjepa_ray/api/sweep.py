@@ -133,7 +133,7 @@ def _stages(trials: list[Checked]) -> list[list[Checked]]:
     return [stage for stage in stages if stage]
 
 
-def _slots(stage: list[Checked], resources: Resources, nodes: Any = None) -> "Slots":
+def _slots(stage: list[Checked], resources: Resources, nodes: Any = None) -> Slots:
     """All trials of a stage reserve the same, so that each can take over another's actors."""
     from tdjepa_ray.runtime.slots import plan_slots
 

@@ -44,7 +44,7 @@ def sweep(
         )
 
 
-def _show_trials(result: "SweepResult") -> None:
+def _show_trials(result: SweepResult) -> None:
     """One by one if they are few, and otherwise by dataset and method. --json always has all."""
     trials, groups = result.trials, defaultdict(list)
     for trial in trials:
@@ -67,7 +67,7 @@ def _states(trials: list[dict]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in Counter(trial["state"] for trial in trials).items())
 
 
-def _show_plan(result: "SweepResult") -> None:
+def _show_plan(result: SweepResult) -> None:
     if (each := result.resources) and result.hours is not None:
         actors = ", ".join(f"{role}: {each[role]:g}" for role in ("learners", "evaluators", "workers") if each[role])
         basis = "an assumed 100 TFLOP/s for each GPU" if each["gpus"] else "this machine's measured matrix rate"

@@ -16,7 +16,7 @@ def show_json(value: Any) -> None:
     print(json.dumps(value))
 
 
-def show_training(result: "TrainResult") -> None:
+def show_training(result: TrainResult) -> None:
     if result.evaluation:
         label = "self-collected data" if result.self_collected else "data"
         beside = result.data_scores.keys() == result.evaluation["tasks"].keys()
@@ -68,7 +68,7 @@ def _drift(drift: Mapping[str, Any]) -> str:
     return f"{drift['steps']} sampled steps end {distances} from today's simulator{diverged}"
 
 
-def show_findings(findings: Iterable["Finding"]) -> None:
+def show_findings(findings: Iterable[Finding]) -> None:
     for each in findings:
         print(f"{each.subject:<11}{each.status:<9}{each.detail}")
         if each.remedy:
@@ -107,7 +107,7 @@ def plain(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Columns that are never wrapped or cut, for logs and for long lists."""
     lines = [header, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join("  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines)
 
 
 def show_facts(facts: Mapping[str, str | None]) -> None:

@@ -36,7 +36,7 @@ class _Stamp(Frozen):
     modified: str | None
 
     @classmethod
-    def of(cls, response: requests.Response) -> "_Stamp":
+    def of(cls, response: requests.Response) -> _Stamp:
         headers = response.headers
         size = headers.get("Content-Range", headers.get("Content-Length", "")).rpartition("/")[2]
         return cls(

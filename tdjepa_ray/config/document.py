@@ -19,7 +19,7 @@ class Located(UserError):
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    value: "str | list[Node] | dict[str, Node]"
+    value: str | list[Node] | dict[str, Node]
     place: str  # the file and the line
 
     def mistake(self, message: str) -> Located:
@@ -34,7 +34,7 @@ class Node:
         except UserError as error:
             raise self.mistake(str(error)) from None
 
-    def entries(self, known: Iterable[str] | None = None) -> "dict[str, Node]":
+    def entries(self, known: Iterable[str] | None = None) -> dict[str, Node]:
         if self.value == "":
             return {}
         if not isinstance(self.value, dict):
@@ -44,7 +44,7 @@ class Node:
                 raise node.mistake(str(unknown("key", key, known)))
         return self.value
 
-    def each(self) -> "list[Node]":
+    def each(self) -> list[Node]:
         """A single value counts as a list of one."""
         if self.value in ("", []):
             raise self.mistake("This is empty. Give a value, or leave the line out.")

@@ -1,12 +1,11 @@
 """The shared values of each preset. What is particular to a method lies beside that method."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from tdjepa_ray.errors import unknown
 
 PRESETS = ("small", "paper")
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Situation:
     def paper(self) -> bool:
         return self.preset == "paper"
 
-    def by_suite(self, dmc: T, navigation: T, manipulation: T) -> T:
+    def by_suite[T](self, dmc: T, navigation: T, manipulation: T) -> T:
         if not self.ogbench:
             return dmc
         return navigation if str(self.domain).startswith("antmaze") else manipulation

@@ -20,7 +20,7 @@ class Dataset:
     manifest: Manifest
 
     @classmethod
-    def open(cls, where: Where) -> "Dataset":
+    def open(cls, where: Where) -> Dataset:
         folder = Location.of(where)
         if not folder.exists():
             raise UserError(f"{folder} does not exist. Make a dataset with `tdjepa data collect` or `data import`.")

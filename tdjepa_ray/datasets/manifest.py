@@ -27,14 +27,14 @@ class Statistics(Frozen):
     high: list[float]
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Statistics":
+    def of(cls, values: np.ndarray) -> Statistics:
         mean = values.mean(0, dtype=np.float64)
         deviation = np.sqrt(np.square(values - mean).mean(0))
         low, high = values.min(0).tolist(), values.max(0).tolist()
         return cls(count=len(values), mean=mean.tolist(), deviation=deviation.tolist(), low=low, high=high)
 
     @classmethod
-    def merged(cls, parts: Sequence["Statistics"]) -> "Statistics":
+    def merged(cls, parts: Sequence[Statistics]) -> Statistics:
         counts = [part.count for part in parts]
         means, deviations = np.array([part.mean for part in parts]), np.array([part.deviation for part in parts])
         mean = np.average(means, axis=0, weights=counts)
@@ -101,7 +101,7 @@ class Manifest(Frozen):
         return check_format_version(version, FORMAT_VERSION)
 
     @pydantic.model_validator(mode="after")
-    def _adds_up(self) -> "Manifest":
+    def _adds_up(self) -> Manifest:
         rows = sum((length + 1) * repeats for length, repeats in self.episode_lengths)
         if not rows == self.transitions + self.episodes == sum(shard.rows for shard in self.shards):
             raise ValueError("its counts of rows, episodes and transitions disagree")

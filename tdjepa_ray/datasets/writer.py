@@ -113,7 +113,7 @@ class DatasetWriter:
 
     @classmethod
     @contextmanager
-    def open(cls, folder: Location, recipe: Recipe) -> Iterator["DatasetWriter"]:
+    def open(cls, folder: Location, recipe: Recipe) -> Iterator[DatasetWriter]:
         with folder.claim((MANIFEST, PLAN), "dataset"):
             writer = cls(folder, recipe)
             try:

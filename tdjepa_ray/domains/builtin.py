@@ -15,7 +15,7 @@ class BuiltinDomain(Domain):
     """A domain that any process can find again by its name."""
 
     @abstractmethod
-    def stage(self, for_learning: bool = False) -> "Stage":
+    def stage(self, for_learning: bool = False) -> Stage:
         """The scene that the camera draws."""
 
     def camera(self, size: int, for_learning: bool = False) -> Camera:

@@ -30,7 +30,7 @@ class GymnasiumDomain(Domain):
     renders: bool
 
     @classmethod
-    def named(cls, name: str) -> "GymnasiumDomain":
+    def named(cls, name: str) -> GymnasiumDomain:
         """`name` is an id, or MODULE:ID for one that importing MODULE registers."""
         with _blaming(name, "be made"), closing(gymnasium.make(name)) as env:
             actions, observations, spec = env.action_space, env.observation_space, env.spec
@@ -65,7 +65,7 @@ class GymnasiumDomain(Domain):
     def rewards(self, physics: np.ndarray, action: np.ndarray) -> dict[str, np.ndarray]:
         raise UserError(f"{self.name} has no physics state to compute rewards from. Use the data's column `reward`.")
 
-    def simulator(self, seeds: Sequence[int], tasks: Sequence[str] | None = None) -> "GymnasiumSimulator":
+    def simulator(self, seeds: Sequence[int], tasks: Sequence[str] | None = None) -> GymnasiumSimulator:
         return GymnasiumSimulator(self, checked_seeds(seeds), scored=tasks is not None)
 
     def camera(self, size: int, for_learning: bool = False) -> Camera:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.seeding import derive_seed
 
-T = TypeVar("T")
 Scores = dict[str, list[float]]
 Vectors = Mapping[str, np.ndarray]  # each task's z, or one for each of its episodes
 
@@ -69,7 +67,7 @@ def score(agent: TrainedAgent, tasks: Tasks, vectors: Vectors, starts: Sequence[
     return dict(zip(vectors, totals.reshape(-1, len(starts)).tolist(), strict=True))
 
 
-def joined(groups: Iterable[Mapping[str, T]]) -> dict[str, T]:
+def joined[T](groups: Iterable[Mapping[str, T]]) -> dict[str, T]:
     return {task: value for group in groups for task, value in group.items()}
 
 

@@ -46,7 +46,7 @@ def method_name(name: str) -> str:
     raise unknown("method", name, [known for known in registry if known != FINETUNE])
 
 
-def method_class(name: str) -> "type[Agent]":
+def method_class(name: str) -> type[Agent]:
     entry = _registry()[method_name(name)]
     try:
         return entry.load()

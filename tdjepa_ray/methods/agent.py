@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,6 @@ from tdjepa_ray.networks import Layer, Standardiser, Trunk, shift
 
 Batch = dict[str, Tensor]
 Shape = int | tuple[int, int]  # the size of a state, or the height and width of a frame
-Network = TypeVar("Network", bound=nn.Module)
 _OFFSETS, _UNSHIFTED = "_offsets", "_unshifted"
 
 
@@ -133,7 +132,7 @@ class Agent(nn.Module):
         """Make the networks, each through `add`."""
         raise NotImplementedError
 
-    def add(self, name: str, network: Network, rate: float, target: bool = False) -> Network:
+    def add[Network: nn.Module](self, name: str, network: Network, rate: float, target: bool = False) -> Network:
         """Train `network` at `rate`, as the attribute `name`; with `target`, also keep `self.target[name]`."""
         self.add_module(name, network)
         self.rates[name] = rate

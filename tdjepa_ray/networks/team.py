@@ -19,7 +19,7 @@ class _Member:
 team = _Member()
 
 
-def join(store: "distributed.Store", rank: int, size: int, gpu: bool) -> None:
+def join(store: distributed.Store, rank: int, size: int, gpu: bool) -> None:
     backend = "cpu:gloo,cuda:nccl" if gpu else "gloo"
     distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_PATIENCE)
     team.rank, team.size = rank, size

@@ -19,7 +19,7 @@ class Fit:
     samples: int
 
     @classmethod
-    def of(cls, prompt: str, weight: float, features: np.ndarray, reward: np.ndarray) -> "Fit":
+    def of(cls, prompt: str, weight: float, features: np.ndarray, reward: np.ndarray) -> Fit:
         return cls(prompt, weight, held_out_r_squared(features, reward), count_rewarded(reward), len(reward))
 
     @property

@@ -29,7 +29,7 @@ class Reward:
     source: str  # as the user would ask for it again
 
     @classmethod
-    def of(cls, asked: Asked, name: str | None = None) -> "Reward":
+    def of(cls, asked: Asked, name: str | None = None) -> Reward:
         if isinstance(asked, Reward):
             return asked
         if callable(asked):

@@ -29,7 +29,7 @@ class Tasks:
     @classmethod
     def of(
         cls, config: RunConfig, names: Names = None, rewards: Rewards | None = None, env: str | Domain | None = None
-    ) -> "Tasks":
+    ) -> Tasks:
         """No code runs that this call does not name: a run's files never choose a module or a function."""
         domain, absence = _domain(config, env)
         names = [names] if isinstance(names, str) else list(names or ())
@@ -53,7 +53,7 @@ class Tasks:
         return cls(domain, named, {reward.name: reward for reward in listed}, bool(asked), absence)
 
     @classmethod
-    def stored(cls, config: RunConfig, env: str | Domain | None = None) -> "Tasks":
+    def stored(cls, config: RunConfig, env: str | Domain | None = None) -> Tasks:
         """Those that the run was last trained with."""
         for name, source in config.rewards.items():
             if source != name:  # not a column

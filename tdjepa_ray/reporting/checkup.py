@@ -38,7 +38,7 @@ class Checkup:
     unlabelled: str | None = None  # why a known domain has no rewards here
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "Checkup":
+    def of(cls, dataset: Dataset) -> Checkup:
         checkup = cls(dataset, _shards_to_read(dataset))
         rows = sum(dataset.manifest.shards[index].rows for index in checkup.shards)
         lengths, random = dataset.lengths(), np.random.default_rng(0)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.reporting.results import INCIDENTAL, Result
@@ -13,23 +13,20 @@ from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.runs.sweep import SWEEP, Listing, SweepFolder, Trial
 from tdjepa_ray.storage import Location
 
-Item = TypeVar("Item")
-Made = TypeVar("Made")
-Key = TypeVar("Key", bound=Hashable)
 _FINETUNE = "finetune"
 _ONE_TASK = ("td3", _FINETUNE)
 _DEEPEST = 4  # levels of folders in which runs are looked for
 _LOCAL_THREADS, _REMOTE_THREADS = 2, 32  # on a disk the time goes to parsing, and more threads only get in its way
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+def grouped[Item, Key: Hashable](items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups: dict[Key, list[Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
 
 
-def in_threads(folder: Location, read: Callable[[Item], Made], items: Iterable[Item]) -> list[Made]:
+def in_threads[Item, Made](folder: Location, read: Callable[[Item], Made], items: Iterable[Item]) -> list[Made]:
     with ThreadPoolExecutor(_LOCAL_THREADS if folder.is_local else _REMOTE_THREADS) as pool:
         return list(pool.map(read, items))
 

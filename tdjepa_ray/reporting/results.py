@@ -60,7 +60,7 @@ class Result:
     evaluations: tuple[Evaluation, ...] = ()
 
     @classmethod
-    def of(cls, trial: Trial, run: Run) -> "Result":
+    def of(cls, trial: Trial, run: Run) -> Result:
         evaluations = tuple(each for each in _evaluations(run) if each.step <= trial.steps)
         result = cls(trial, "finished", "", run, evaluations)
         if evaluations and evaluations[-1].step == trial.steps:
@@ -71,7 +71,7 @@ class Result:
             return replace(result, state="unscored", message="Trained to the end, with evaluation off or no simulator.")
         return replace(result, state="unfinished")
 
-    def ended(self, ending: Ending | None) -> "Result":
+    def ended(self, ending: Ending | None) -> Result:
         """An ending may be that of an attempt before the one that succeeded."""
         if ending is None or self.state in ("finished", "unscored"):
             return self
@@ -84,7 +84,7 @@ def _evaluations(run: Run) -> list[Evaluation]:
         try:
             first, *others = ((task, float(score) * factor) for task, score in line["tasks"].items())
             found.append(Evaluation(int(line["step"]), dict([first, *others])))
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except AttributeError, KeyError, TypeError, ValueError:
             raise UserError(
                 f"Line {number} of {run.evaluations.file} lacks a step or its tasks' scores. Mend or delete that line."
             ) from None

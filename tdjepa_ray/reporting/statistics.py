@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 RESAMPLES = 2000
-Key = TypeVar("Key")
 Strata = Sequence[np.ndarray]  # for each dataset, its seeds' scores along the last axis
 
 
@@ -18,13 +17,13 @@ class Estimate(NamedTuple):
     seeds: int
 
     @classmethod
-    def of(cls, scores: ArrayLike) -> "Estimate":
+    def of(cls, scores: ArrayLike) -> Estimate:
         values = np.asarray(scores, float)
         error = float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else None
         return cls(float(values.mean()), error, len(values))
 
     @classmethod
-    def average(cls, parts: Sequence["Estimate"]) -> "Estimate":
+    def average(cls, parts: Sequence[Estimate]) -> Estimate:
         """Of independent estimates, each with the same weight. It counts the fewest seeds that any has."""
         errors = [part.error for part in parts if part.error is not None]
         error = math.hypot(*errors) / len(parts) if len(errors) == len(parts) else None
@@ -46,13 +45,13 @@ class Interval(NamedTuple):
     low: float | None
     high: float | None
 
-    def complement(self) -> "Interval":
+    def complement(self) -> Interval:
         if self.low is None or self.high is None:
             return Interval(1 - self.value, None, None)
         return Interval(1 - self.value, 1 - self.high, 1 - self.low)
 
 
-def leaders(estimates: Mapping[Key, Estimate]) -> set[Key]:
+def leaders[Key](estimates: Mapping[Key, Estimate]) -> set[Key]:
     """The highest mean, and all whose mean ± standard error overlaps its own. Nobody leads without a rival."""
     if len(estimates) < 2:
         return set()

@@ -27,7 +27,7 @@ class DataFacts(Frozen):
     action_high: list[float]
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "DataFacts":
+    def of(cls, dataset: Dataset) -> DataFacts:
         manifest = dataset.manifest
         shapes = {name: column.shape for name, column in manifest.columns.items()}
         return cls(
@@ -79,7 +79,7 @@ class RunConfig(Frozen):
     def typed_settings(self) -> Settings:
         return method_class(self.method).settings_class.checked(self.settings)
 
-    def inferring(self, inference: str | None) -> "RunConfig":
+    def inferring(self, inference: str | None) -> RunConfig:
         """With another value of that setting, which only matters once the weights are there."""
         if inference is None:
             return self

@@ -19,7 +19,7 @@ class Run:
     config: RunConfig
 
     @classmethod
-    def open(cls, where: Where) -> "Run":
+    def open(cls, where: Where) -> Run:
         folder = Location.of(where)
         if not (folder / CONFIG).exists():
             cause = f"it has no {CONFIG}" if folder.exists() else "it does not exist"

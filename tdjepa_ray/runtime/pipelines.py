@@ -17,7 +17,7 @@ from tdjepa_ray.runtime.cluster import own_errors
 from tdjepa_ray.runtime.nodes import seeing
 from tdjepa_ray.runtime.placement import cluster_cpus, keep_to_own_gpu, reserve
 
-Blocks = Generator[tuple[ray.ObjectRef, int], None, None]  # each table, and its number of rows
+Blocks = Generator[tuple[ray.ObjectRef, int]]  # each table, and its number of rows
 
 
 @dataclass(frozen=True)

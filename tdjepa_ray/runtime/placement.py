@@ -37,7 +37,7 @@ class Roles(NamedTuple):
     def flat(self) -> list[dict[str, Any]]:
         return [each for role in self for each in role]
 
-    def holding(self, places: Sequence[Options]) -> "Roles":
+    def holding(self, places: Sequence[Options]) -> Roles:
         """`places`, which follow the order of `flat`, by role."""
         rest = iter(places)
         return Roles(*([next(rest) for _ in role] for role in self))

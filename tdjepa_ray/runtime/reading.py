@@ -37,7 +37,7 @@ class Reader:
         """
         starts = self.dataset.first_rows
         first, last = (np.searchsorted(starts, rows, side="right") - 1 for rows in (spans[:, 0], spans[:, 1] - 1))
-        shards = np.unique(np.concatenate(list(map(np.arange, first, last + 1))))
+        shards = np.unique(np.concatenate([np.arange(*span) for span in zip(first, last + 1, strict=True)]))
         name = f"load-{self.dataset.folder.name}"
         return blocks(name, lambda k: self._shard(shards[k], spans), len(shards), 0, most=tasks, nodes=self.nodes)
 

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 class _Lease:
-    def __init__(self, folder: "Location") -> None:
+    def __init__(self, folder: Location) -> None:
         self.file = folder / f".{uuid.uuid4().hex}{SUFFIX}"
         self.renewed, self.lost = time.time(), False
         self._lock = threading.Lock()
@@ -48,11 +48,11 @@ class _Lease:
 _held: dict[str, _Lease] = {}  # by folder, in this process
 
 
-def busy(folder: "Location") -> UserError:
+def busy(folder: Location) -> UserError:
     return UserError(f"Another process is writing {folder}. Wait for it, or name another folder.")
 
 
-def check(file: "Location") -> None:
+def check(file: Location) -> None:
     """Refuse to change a file whose folder another writer may have taken over."""
     for lease in list(_held.values()) if not file.name.endswith(SUFFIX) else ():
         folder = lease.file.parent
@@ -64,7 +64,7 @@ def check(file: "Location") -> None:
 
 
 @contextmanager
-def held(folder: "Location") -> Iterator[None]:
+def held(folder: Location) -> Iterator[None]:
     lease, stop = _Lease(folder), threading.Event()
 
     def keep() -> None:
@@ -89,7 +89,7 @@ def held(folder: "Location") -> Iterator[None]:
             lease.file.remove()
 
 
-def _outlast_others(own: "Location") -> None:
+def _outlast_others(own: Location) -> None:
     """A lease that is renewed has a live writer. One that is not is waited for."""
     first, began = _others(own), time.time()
     # A lease that is dated in the future counts from now.
@@ -106,7 +106,7 @@ def _outlast_others(own: "Location") -> None:
         (own.parent / name).remove()
 
 
-def _others(own: "Location") -> dict[str, float]:
+def _others(own: Location) -> dict[str, float]:
     found = {}
     for file in own.parent.children():
         if file.name.endswith(SUFFIX) and file.name != own.name:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import pyarrow as pa
 import pydantic
@@ -20,7 +19,6 @@ from tdjepa_ray.storage import leases
 from tdjepa_ray.storage.outages import Outage, repeatable
 from tdjepa_ray.storage.uris import Uri, remedy
 
-Model = TypeVar("Model", bound=pydantic.BaseModel)
 Writer = Callable[[bytes | memoryview], None]
 
 _LOCK = ".lock"
@@ -40,7 +38,7 @@ class Location:
     uri: Uri | None = None  # None on a local disk
 
     @staticmethod
-    def of(where: "Where") -> "Location":
+    def of(where: Where) -> Location:
         if isinstance(where, Location):
             return where
         text = os.fspath(where)
@@ -52,7 +50,7 @@ class Location:
         filesystem, path = uri.open()
         return Location.of(path) if filesystem.type_name == "local" else Location(filesystem, path, uri)._reached()
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return Location(self.filesystem, posixpath.join(self.path, name), self.uri and self.uri / name)
 
     def __str__(self) -> str:
@@ -67,7 +65,7 @@ class Location:
         return posixpath.basename(self.path)
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         return Location(self.filesystem, posixpath.dirname(self.path), self.uri and self.uri.parent)
 
     def exists(self) -> bool:
@@ -80,7 +78,7 @@ class Location:
         return self._info().size or 0
 
     @repeatable
-    def children(self, recursive: bool = False) -> list["Location"]:
+    def children(self, recursive: bool = False) -> list[Location]:
         """What lies in this folder, sorted; nothing if it does not exist."""
         with self._explaining("list"):
             found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive))
@@ -103,7 +101,7 @@ class Location:
         with self.open() as file, self._explaining("read"):
             return file.read()
 
-    def read_model(self, model: type[Model]) -> Model:
+    def read_model[Model: pydantic.BaseModel](self, model: type[Model]) -> Model:
         """This JSON file's content, checked."""
         try:
             return model.model_validate_json(self.read().decode("utf-8-sig", errors="replace"))
@@ -146,7 +144,7 @@ class Location:
             raise UserError(f"Cannot append to {self}. Name a path on a local or mounted disk.")
         return self._writing("ab")
 
-    def move(self, target: "Location") -> None:
+    def move(self, target: Location) -> None:
         """Rename this file, within its filesystem."""
         with target._explaining("write"):
             self.filesystem.move(self.path, target.path)
@@ -212,7 +210,7 @@ class Location:
     def _is_object(self) -> bool:
         return self.filesystem.type_name in _OBJECT_STORES
 
-    def _reached(self) -> "Location":
+    def _reached(self) -> Location:
         """At this first contact, a store that does not answer was most likely misnamed."""
         try:
             found = self.exists()

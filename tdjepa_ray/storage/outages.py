@@ -6,14 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
 from tdjepa_ray.errors import TdjepaError
 
 PATIENCE_SECONDS = 1800.0
 _PAUSE_SECONDS = 2.0
-P = ParamSpec("P")
-T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 _patient = ContextVar("patient", default=False)
@@ -32,7 +29,7 @@ def waiting_out_outages(patient: bool = True) -> Iterator[None]:
         _patient.reset(token)
 
 
-def repeatable(operation: Callable[P, T]) -> Callable[P, T]:
+def repeatable[**P, T](operation: Callable[P, T]) -> Callable[P, T]:
     """Within `waiting_out_outages`, try the operation until it works."""
 
     @wraps(operation)

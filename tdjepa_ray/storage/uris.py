@@ -25,7 +25,7 @@ class Uri:
     options: str  # the query, with its question mark
 
     @staticmethod
-    def parse(text: str) -> "Uri":
+    def parse(text: str) -> Uri:
         if _SECRET.search(text):
             raise UserError(
                 "A URI holds a secret, which would end up in messages and files. "
@@ -42,14 +42,14 @@ class Uri:
         except (OSError, ValueError, ImportError, pa.ArrowException) as error:
             raise UserError(f"Cannot open {self}: {_sentence(error)} See docs/storage.md for the URIs.") from None
 
-    def __truediv__(self, name: str) -> "Uri":
+    def __truediv__(self, name: str) -> Uri:
         return Uri(f"{self.address}/{_escaped(self.address, name, keep='/')}", self.options)
 
     def __str__(self) -> str:
         return self.address + self.options
 
     @property
-    def parent(self) -> "Uri":
+    def parent(self) -> Uri:
         scheme, _, path = self.address.partition("://")
         return Uri(f"{scheme}://{posixpath.dirname(path)}", self.options)
 

@@ -36,7 +36,7 @@ class Pane:
     stretches: Stretches  # in the pane's own row numbers
 
     @classmethod
-    def of(cls, stretches: Stretches, margins: tuple[int, int]) -> "Pane":
+    def of(cls, stretches: Stretches, margins: tuple[int, int]) -> Pane:
         """Stretches that follow each other share a span, which has `margins` of rows before and after it."""
         heads = np.flatnonzero(np.append(True, stretches.start[1:] > (stretches.start + stretches.count)[:-1] + 1))
         spans = _spans(stretches, heads, margins)

@@ -16,31 +16,31 @@ class Stretches:
     last: np.ndarray  # and sequences and future states no further ahead than this one
 
     @classmethod
-    def of_episodes(cls, lengths: np.ndarray) -> "Stretches":
+    def of_episodes(cls, lengths: np.ndarray) -> Stretches:
         last = np.cumsum(lengths + 1) - 1
         return cls(last - lengths, lengths, last - lengths, last)
 
     @classmethod
-    def joined(cls, parts: Sequence["Stretches"]) -> "Stretches":
+    def joined(cls, parts: Sequence[Stretches]) -> Stretches:
         return cls(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
 
     def __len__(self) -> int:
         return len(self.start)
 
-    def __getitem__(self, chosen: np.ndarray | slice) -> "Stretches":
+    def __getitem__(self, chosen: np.ndarray | slice) -> Stretches:
         return Stretches(self.start[chosen], self.count[chosen], self.first[chosen], self.last[chosen])
 
-    def moved(self, rows: np.ndarray | int) -> "Stretches":
+    def moved(self, rows: np.ndarray | int) -> Stretches:
         return Stretches(self.start + rows, self.count, self.first + rows, self.last + rows)
 
-    def cut(self, longest: int) -> "Stretches":
+    def cut(self, longest: int) -> Stretches:
         """The same transitions, in stretches of at most `longest`."""
         pieces = -(-self.count // longest)
         whole = self[np.repeat(np.arange(len(self)), pieces)]
         before = longest * (np.arange(len(whole)) - np.repeat(np.cumsum(pieces) - pieces, pieces))
         return Stretches(whole.start + before, np.minimum(whole.count - before, longest), whole.first, whole.last)
 
-    def dealt(self, hand: int, hands: int, rounds: int) -> "Stretches":
+    def dealt(self, hand: int, hands: int, rounds: int) -> Stretches:
         """One of `hands` equal shares of the transitions, each made of `rounds` evenly spaced parts."""
         through = np.cumsum(self.count)
         borders = np.linspace(0, through[-1], hands * rounds + 1).round().astype(int)

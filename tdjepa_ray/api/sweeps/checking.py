@@ -102,7 +102,7 @@ def best_runs(trials: Sequence[Checked], sweep: SweepFolder) -> dict[tuple, Run]
     return {key: Run.open(sweep.run_folder(trial.spec.name)) for key, trial in best.items()}
 
 
-def _planner(spec: Spec, sweep: SweepFolder, start: Run | None, env: object) -> "partial[Job]":
+def _planner(spec: Spec, sweep: SweepFolder, start: Run | None, env: object) -> partial[Job]:
     folder, rewards = sweep.run_folder(spec.name), list(spec.rewards)
     if spec.finetunes:
         task = next(iter(spec.tasks), None)

@@ -50,7 +50,7 @@ def _show_rows(header: list[str], rows: list[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     print()
     for name, *values in (header, *rows):
-        print(name.ljust(widths[0]), *map(str.rjust, values, widths[1:]), sep="   ")
+        print(name.ljust(widths[0]), *map(str.rjust, values, widths[1:], strict=True), sep="   ")
 
 
 def _limit(pick: Any, values: list[Any]) -> str:

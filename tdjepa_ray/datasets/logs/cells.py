@@ -205,7 +205,7 @@ def _images(array: pa.Array) -> np.ndarray:
                 if image.mode.startswith(("I", "F")):
                     raise BadCell(index, "has more than 8 bits a channel. Convert it to RGB")
                 frames.append(np.asarray(image.convert("RGB")))
-        except (OSError, SyntaxError, Image.DecompressionBombError):
+        except OSError, SyntaxError, Image.DecompressionBombError:
             raise BadCell(index, "holds bytes that are no PNG or JPEG. Nothing is unpickled: store numbers") from None
         if frames[-1].shape != frames[0].shape:
             raise BadCell(

@@ -47,7 +47,7 @@ def _form(file: Location, choices: Choices) -> _Form:
     try:
         lines = re.split(r"\r\n|\r|\n", codecs.getincrementaldecoder("utf-8-sig")().decode(head))
         splits = [_split(line) for line in lines[:_TITLE_LINES]]
-    except (UnicodeError, csv.Error):
+    except UnicodeError, csv.Error:
         raise UserError(f"{file} is not a table in UTF-8 text. Save it as CSV UTF-8.") from None
     # A title has fewer cells than the header. If no line names the actions, the widest is shown in the message.
     widest = sorted(range(len(splits)), key=lambda k: (sum(map(bool, splits[k][1])) < 2, -len(splits[k][1])))

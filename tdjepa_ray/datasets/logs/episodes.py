@@ -76,7 +76,7 @@ class Aligner:
             out[kept_name(name)] = values == 1 if kind == "boolean" else values
         return in_format(self._numbered(first) | out)
 
-    def _count_idle(self, marks: "_Marks", index: np.ndarray) -> None:
+    def _count_idle(self, marks: _Marks, index: np.ndarray) -> None:
         idle = index[~marks.rows["action"][index].any(1)]
         ends = idle[marks.last[idle]]
         rewarded = np.nan_to_num(marks.rows["reward"][ends]).any(1) if "reward" in marks.rows else False

@@ -22,7 +22,7 @@ class Part:
     is_text: bool = False  # its cells have no types, and its rows are lines
 
 
-Parts = Generator[Part, None, None]
+Parts = Generator[Part]
 
 
 @dataclass(frozen=True)

@@ -25,15 +25,15 @@ class DmcDomain(BuiltinDomain):
         body = self._body()
         return body.rewards(body.measure(physics), action)
 
-    def simulator(self, seeds: Sequence[int], tasks: Sequence[str] | None = None) -> "DmcSimulator":
+    def simulator(self, seeds: Sequence[int], tasks: Sequence[str] | None = None) -> DmcSimulator:
         from tdjepa_ray.domains.dmc.simulator import DmcSimulator
 
         return DmcSimulator(self, self._body(), seeds, tasks)
 
-    def stage(self, for_learning: bool = False) -> "Stage":
+    def stage(self, for_learning: bool = False) -> Stage:
         return self._body().stage()
 
-    def _body(self) -> "Body":
+    def _body(self) -> Body:
         from tdjepa_ray.domains.dmc.bodies import BODIES
 
         return BODIES[self.name]

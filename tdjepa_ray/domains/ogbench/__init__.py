@@ -38,7 +38,7 @@ class OgbenchDomain(BuiltinDomain):
 
         return OgbenchSimulator(self, seeds, tasks)
 
-    def stage(self, for_learning: bool = False) -> "Stage":
+    def stage(self, for_learning: bool = False) -> Stage:
         from tdjepa_ray.domains.ogbench.package import stage
 
         return stage(self, for_learning)

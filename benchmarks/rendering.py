@@ -16,6 +16,7 @@ import numpy as np
 
 from tdjepa_ray.datasets.rows import to_parquet
 from tdjepa_ray.domains import DOMAINS
+from tdjepa_ray.domains.compatibility import restore_floor
 from tdjepa_ray.domains.rendering import backend
 
 if TYPE_CHECKING:
@@ -46,7 +47,10 @@ def rendering(bench: Bench) -> Table:
 
 
 def original_frames(name: str, count: int, scratch: Path) -> dict[str, np.ndarray]:
-    """The `physics`, `pixels` and drawing `seconds` of `count` random steps, by dm_control or ogbench alone."""
+    """The `physics`, `pixels` and drawing `seconds` of `count` random steps, by dm_control or ogbench.
+
+    Their floors are restored as ours are.
+    """
     file = scratch / f"{name}.npz"
     command = [sys.executable, "-m", "benchmarks.rendering", name, str(count), str(file)]
     environment = {key: value for key, value in os.environ.items() if key != "PYOPENGL_PLATFORM"}
@@ -63,7 +67,7 @@ def _dm_control_steps(name: str, random: np.random.Generator) -> Steps:
 
     stock, task = ("point_mass", "easy") if name == "pointmass" else (name, "run")
     module = getattr(suite, stock)
-    model: Any = ElementTree.XML(module.make_model(100) if name == "quadruped" else module.get_model_and_assets()[0])
+    model: Any = ElementTree.XML(module.make_model(101) if name == "quadruped" else module.get_model_and_assets()[0])
     if name == "walker":
         model.find(".//geom[@name='floor']").set("size", "350 .8 .2")
     elif name == "cheetah":
@@ -76,6 +80,7 @@ def _dm_control_steps(name: str, random: np.random.Generator) -> Steps:
             )
     env = suite.load(stock, task, {"random": 0})
     env.physics.reload_from_xml_string(ElementTree.tostring(model), suite.common.ASSETS)
+    restore_floor(env.physics.model.ptr)
     env.reset()
     while True:
         env.step(random.uniform(-1, 1, env.action_spec().shape))
@@ -92,6 +97,13 @@ def _ogbench_steps(name: str, random: np.random.Generator) -> Steps:
     np.random.seed(0)
     env: Any = gymnasium.make(f"visual-{name}-v0", disable_env_checker=True).unwrapped
     env.reset(seed=0, options={"task_id": 3})
+    restore_floor(env.model)
+    if name.startswith("antmaze"):  # a renderer keeps the textures that it began with
+        env.custom_renderer.close()
+        env.initialize_renderer()
+    else:
+        env._renderer.close()
+        env._initialize_renderer()
     while True:
         observed, *_, info = env.step(random.uniform(-1, 1, env.action_space.shape))
         state = [info[key] for key in ("qpos", "qvel", "button_states") if key in info]

@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import ctypes.util
 import json
 import os
 import time
@@ -48,14 +49,13 @@ def need(available, what):
 
 
 @cache
-def can_draw_with(backend):
-    from tdjepa_ray.domains import rendering
-
-    return rendering._probe(backend) is None
+def _has_graphics_libraries():
+    return all(map(ctypes.util.find_library, ("EGL", "EGL_mesa", "OSMesa")))
 
 
 def need_rendering():
-    need(can_draw_with("egl") and can_draw_with("osmesa"), "EGL and OSMesa")
+    """Looks for the system's libraries only, so that a break of our own renderer fails."""
+    need(_has_graphics_libraries(), "EGL and OSMesa")
 
 
 def lines(file):

@@ -7,6 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from tdjepa_ray.domains import DOMAINS, egl
+from tdjepa_ray.domains.compatibility import restore_floor
 from tdjepa_ray.domains.engine import mujoco
 
 
@@ -25,6 +26,7 @@ def serve(domain_name: str, size: int, for_learning: bool) -> None:
     domain = DOMAINS[domain_name]
     stage = domain.stage(for_learning)
     stage.model.vis.global_.offwidth = stage.model.vis.global_.offheight = size
+    restore_floor(stage.model)
     renderer = mujoco.Renderer(stage.model, size, size)
     # In software these two take most of a frame's time, but the benchmarks' observations have them.
     renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = for_learning

@@ -194,7 +194,7 @@ class Quadruped(Body):
         props += [sensor for sensor in spec.sensors if sensor.type == mujoco.mjtSensor.mjSENS_RANGEFINDER]
         for prop in (*props, spec.site("target"), spec.hfield("terrain"), spec.body("ball")):
             spec.delete(prop)
-        spec.geom("floor").size[:2] = 100
+        spec.geom("floor").size[:2] = 101  # odd, so that its texture lies as it did under MuJoCo 3.4
 
     def start(self, model: mujoco.MjModel, data: mujoco.MjData, random: np.random.RandomState) -> None:
         orientation = random.randn(4)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tdjepa_ray.domains.compatibility import restore_physics
 from tdjepa_ray.domains.engine import graphics_deferred, raise_if_diverged
 from tdjepa_ray.domains.ogbench import OgbenchDomain
 from tdjepa_ray.domains.ogbench.package import physics_of, start_episode
@@ -32,7 +33,9 @@ def _open_floor() -> Any:
     with graphics_deferred():
         from ogbench.online_locomotion.ant import AntEnv
 
-        return AntEnv()
+        env = AntEnv()
+    restore_physics(env)
+    return env
 
 
 def practise_walking(walk: Walk, seed: int, steps: int) -> dict[str, np.ndarray]:

@@ -16,6 +16,7 @@ from unittest import mock
 import gymnasium
 import numpy as np
 
+from tdjepa_ray.domains.compatibility import restore_physics
 from tdjepa_ray.domains.engine import Stage, graphics_deferred, legacy_generator, mujoco
 from tdjepa_ray.domains.ogbench import OgbenchDomain
 
@@ -62,6 +63,7 @@ def _build(name: str, **options: Any) -> Any:
         )
         env: Any = wrapped.unwrapped
         env.reset(seed=0)  # an arm's model is compiled at its first reset
+    restore_physics(env)
     _return_freed_memory()
     return env
 

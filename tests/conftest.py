@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
-from support import tiny
+from support import STARTUP, tiny
 
 import tdjepa_ray as tdj
 from tdjepa_ray.cli import main
 
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

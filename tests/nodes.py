@@ -23,7 +23,7 @@ from pathlib import Path
 
 import psutil
 from s3 import CREDENTIALS, Minio
-from support import need
+from support import STARTUP, need
 
 ROOT = Path(__file__).resolve().parents[1]
 HOME = Path("/tmp/home")  # as a node sees it; commands start there
@@ -45,7 +45,7 @@ _ENVIRONMENT = {
     "PATH": _PATH,
     "HOME": str(HOME),
     "LANG": "C.UTF-8",
-    "PYTHONPATH": str(ROOT),
+    "PYTHONPATH": f"{ROOT}:{STARTUP}",
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",

@@ -6,11 +6,13 @@ import os
 import time
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
+STARTUP = Path(__file__).with_name("startup")
 TINY = {
     "batch_size": 16,
     "actor_width": 16,

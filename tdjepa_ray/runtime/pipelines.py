@@ -82,8 +82,14 @@ def blocks(
         context = numbers.context
         context.enable_progress_bars = context.print_on_execution_start = False
         context.raise_original_map_exception = True
-        stage = partial(numbers.map_batches, batch_size=1, batch_format="pyarrow", num_cpus=cpus)
-        stage = partial(stage, label_selector=nodes) if nodes else stage
+        # `map_batches` wraps this, and deprecates `max_restarts` with nothing in its place.
+        stage = partial(
+            numbers.map_batches_internal,
+            batch_size=1,
+            batch_format="pyarrow",
+            num_cpus=cpus,
+            label_selector=nodes or None,
+        )
         if actors is None:
             tables = stage(shard, compute=ray.data.TaskPoolStrategy(size=min(count, most or cluster_cpus())))
         else:

@@ -1,7 +1,7 @@
 # One image for the head and all workers. From the root of the checkout:
 #   docker build --file cluster/Dockerfile --tag tdjepa-ray:0.1.0 .
 # CUDA comes with torch's wheels, and the driver from the host.
-FROM debian:12-slim
+FROM python:3.14-slim
 
 RUN useradd --create-home --uid 1000 ray
 WORKDIR /opt/tdjepa-ray
@@ -14,10 +14,13 @@ ENV HOME=/home/ray \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics
 
 # The code comes last, so that changing it does not install everything again.
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml constraints.txt .python-version README.md ./
+COPY install install
 COPY cluster/setup.sh cluster/environment.sh cluster/
 COPY tdjepa_ray/__init__.py tdjepa_ray/
-RUN bash cluster/setup.sh && rm -rf /var/lib/apt/lists/* && chown -R ray /home/ray
+# The user cannot write bytecode later, so it is compiled now.
+RUN UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 bash cluster/setup.sh \
+    && rm -rf build /var/lib/apt/lists/* && chown -R ray /home/ray
 COPY tune_configs tune_configs
 COPY tdjepa_ray tdjepa_ray
 

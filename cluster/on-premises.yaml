@@ -15,9 +15,11 @@ auth:
 file_mounts:
   ~/tdjepa-ray/tdjepa_ray: tdjepa_ray
   ~/tdjepa-ray/cluster: cluster
+  ~/tdjepa-ray/install: install
   ~/tdjepa-ray/tune_configs: tune_configs
   ~/tdjepa-ray/pyproject.toml: pyproject.toml
   ~/tdjepa-ray/constraints.txt: constraints.txt
+  ~/tdjepa-ray/.python-version: .python-version
   ~/tdjepa-ray/README.md: README.md
 rsync_exclude: [__pycache__]
 

@@ -4,7 +4,7 @@
 #   cluster/setup.sh [--login]
 #
 # --login puts the environment into ~/.bashrc, which is the only way to reach the shell of `ray submit`.
-# PYTHON names the interpreter, which must be of the same version on every node.
+# Python must be of the same version on every node. PYTHON names an interpreter, which uv otherwise finds or downloads.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -14,7 +14,7 @@ if [ "${1:-}" = --login ]; then
 fi
 source cluster/environment.sh
 
-# EGL and OSMesa; then what the venv needs, and torch.compile on a GPU.
+# EGL and OSMesa; then what uv's own venv needs, and torch.compile on a GPU.
 packages=(libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0 libglx0 libosmesa6 ca-certificates python3-venv python3-dev g++)
 as_root=()
 [ "$(id -u)" = 0 ] || as_root=(sudo --non-interactive)
@@ -29,5 +29,4 @@ else
   echo "Cannot run apt-get as root. If \`tdjepa doctor\` finds something missing, ask for: ${packages[*]}" >&2
 fi
 
-[ -x .venv/bin/pip ] || "${PYTHON:-python3}" -m venv .venv
-.venv/bin/python -m pip install --quiet --no-cache-dir --constraint constraints.txt --editable .
+install/venv.sh

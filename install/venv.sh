@@ -8,7 +8,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 root=$PWD
 
-if ! "$root/build/uv/bin/uv" --version >/dev/null 2>&1; then
+read -r _ version _ < <(build/uv/bin/uv --version 2>/dev/null) || version=none
+if ! grep -qxF "uv==$version" constraints.txt; then
   # From outside the checkout, where pyenv would insist on .python-version.
   (cd / && python3 -m venv --clear "$root/build/uv")
   build/uv/bin/python -m pip install --quiet --constraint constraints.txt uv

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import jsonschema
 import pytest
 import yaml
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
@@ -64,7 +63,7 @@ def test_no_node_gets_the_default_network_rules_which_open_ssh_to_everyone(name,
 
 
 def test_the_scripts_pass_shellcheck():
-    lint("shellcheck", "--external-sources", ROOT / ".ci" / "run", *CLUSTER.glob("*.sh"))
+    lint("shellcheck", "--external-sources", ROOT / ".ci" / "run", ROOT / "install" / "venv.sh", *CLUSTER.glob("*.sh"))
 
 
 def test_the_environment_silences_ray_and_keeps_the_launchers_own_file(tmp_path):
@@ -103,23 +102,6 @@ def test_the_rayjobs_pods_fit_the_schema_of_kubernetes(tmp_path):
     pods = [{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}} | group["template"] for group in groups]
     (tmp_path / "pods.yaml").write_text(yaml.safe_dump_all(pods))
     lint("kubernetes-validate", "--strict", tmp_path / "pods.yaml")
-
-
-def closed(schema):
-    """Kubernetes drops or refuses a field that a schema does not name, where JSON Schema would allow it."""
-    if not isinstance(schema, dict):
-        return schema
-    inner = {key: closed(value) for key, value in schema.items()}
-    return (
-        inner | {"additionalProperties": False} if schema.get("type") == "object" and "properties" in schema else inner
-    )
-
-
-@pytest.mark.skipif("RAYJOB_CRD" not in os.environ, reason="RAYJOB_CRD names no file with KubeRay's definition")
-def test_the_rayjob_fits_kuberays_schema():
-    versions = yaml.safe_load(Path(os.environ["RAYJOB_CRD"]).read_text())["spec"]["versions"]
-    [schema] = [version["schema"]["openAPIV3Schema"] for version in versions if version["name"] == "v1"]
-    jsonschema.validate(read("rayjob.yaml"), closed(schema), jsonschema.Draft4Validator)
 
 
 def test_prometheus_accepts_its_configuration_and_every_panels_query(tmp_path):

@@ -1,6 +1,5 @@
 """The commands as jobs on real nodes: through the Jobs API, the cluster launcher and Slurm."""
 
-import importlib.util
 import re
 import shlex
 import shutil
@@ -34,9 +33,9 @@ def data(network, cheetah_data):
 
 def check_out(folder, data):
     """A user's copy of the project, with a sweep of their own and the folders that must not be uploaded."""
-    for name in ("tdjepa_ray", "cluster"):
+    for name in ("tdjepa_ray", "cluster", "install"):
         shutil.copytree(ROOT / name, folder / name)
-    for name in ("pyproject.toml", "constraints.txt", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "constraints.txt", ".python-version", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     for name in LEFT_OUT:
         (folder / name).mkdir()
@@ -107,8 +106,9 @@ def start_sshd(node, public_key):
     """Its sessions get the store's credentials, and nothing that the launcher's own files should provide."""
     node.token_file.unlink()
     (node.home / "authorized_keys").write_text(public_key)
-    # Offline, pip must build with the packages that are there. To it, "0" turns this option on.
-    offline = {"PIP_NO_INDEX": 1, "PIP_NO_BUILD_ISOLATION": 0, "AWS_EC2_METADATA_DISABLED": "true"}
+    # uv cannot see the lent packages, so it must neither look for them nor build in isolation from them.
+    (node.home / "uv.toml").write_text("offline = true\n[pip]\nno-deps = true\nno-build-isolation = true\n")
+    offline = {"UV_CONFIG_FILE": HOME / "uv.toml", "AWS_EC2_METADATA_DISABLED": "true"}
     settings = " ".join(f"{name}={value}" for name, value in (offline | FRUGAL | CREDENTIALS).items())
     (node.home / "sshd_config").write_text(
         f"HostKey {HOME}/host_key\nAuthorizedKeysFile {HOME}/authorized_keys\nStrictModes no\nSetEnv {settings}\n"
@@ -119,20 +119,20 @@ def start_sshd(node, public_key):
 
 
 def lend_packages(node, venv):
-    """A venv in which the set-up script finds every dependency installed, since the node cannot download them."""
+    """uv, and a venv that sees every dependency, since the node cannot download them."""
     node.run("python", "-m", "venv", "--without-pip", venv)
     seen = node.home / venv.relative_to(HOME)
     [site] = seen.glob("lib/*/site-packages")
     (site / "lent.pth").write_text("\n".join(path for path in sys.path if path.endswith("site-packages")))
-    for name in ("pip", "ray"):
-        script = Path(shutil.copy(Path(sys.executable).with_name(name), seen / "bin"))
-        script.write_text(f"#!{venv}/bin/python\n" + script.read_text().partition("\n")[2])
+    script = Path(shutil.copy(Path(sys.executable).with_name("ray"), seen / "bin"))
+    script.write_text(f"#!{venv}/bin/python\n" + script.read_text().partition("\n")[2])
+    (tools := seen.parent / "build" / "uv" / "bin").mkdir(parents=True)
+    (tools / "uv").symlink_to(Path(sys.executable).with_name("uv"))
 
 
 @pytest.mark.slow
 def test_the_launcher_sets_up_machines_and_runs_every_command(network, data):
     need(Path("/usr/sbin/sshd").exists() and shutil.which("rsync"), "openssh-server and rsync")
-    need(importlib.util.find_spec("editables"), "editables, of the dev extra")
     laptop, head, worker = (network.node(name) for name in ("laptop", "head", "worker"))
     laptop.run("sh", "-c", "mkdir .ssh && ssh-keygen -q -t ed25519 -N '' -f .ssh/tdjepa")
     for node in (head, worker):

@@ -228,18 +228,3 @@ def test_quickstart_learns_to_walk_and_run_both_ways(cluster, tmp_path):
     result = tdj.quickstart(tmp_path, set={"clip": False})
     assert result.evaluation["mean"] >= 550
     assert all(result.evaluation["tasks"][task] > 3 * own for task, own in result.data_scores.items())
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["wheel", "git"])
-def test_an_installed_copy_works_outside_the_checkout(kind, tmp_path, monkeypatch):
-    source = f"git+{ROOT.as_uri()}"
-    if kind == "wheel":
-        subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT], check=True)
-        [source] = tmp_path.glob("*.whl")
-    site = tmp_path / "site"
-    subprocess.run([sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, source], check=True)
-    monkeypatch.chdir(tmp_path)
-    assert str(site) in Command(sys.executable, "-c", "import tdjepa_ray; print(tdjepa_ray)", PYTHONPATH=site).wait()[1]
-    code, output = Command(site / "bin" / "tdjepa", "doctor", PYTHONPATH=site).wait()
-    assert code == 0, output

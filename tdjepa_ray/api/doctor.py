@@ -25,7 +25,7 @@ class Finding:
 
 def doctor(*, address: str | None = None) -> list[Finding]:
     """Check versions, the GPU, the simulators, rendering and Ray, each by using it."""
-    reinstall = "Reinstall with `pip install --force-reinstall .` in the checkout."
+    reinstall = "Reinstall: delete .venv and run `make install` in the checkout, or run `uv tool install --reinstall`."
     checks: dict[str, tuple[Callable[[], tuple[Status, str, str]], str]] = {
         "versions": (_versions, reinstall),
         "GPU": (_gpu, reinstall),

@@ -57,8 +57,8 @@ rsync_exclude: [__pycache__]
 
 setup_commands:
   - bash ~/tdjepa-ray/cluster/setup.sh --login
-head_setup_commands:  # for the autoscaler; botocore needs an older dateutil than constraints.txt names
-  - pip install --quiet boto3==1.44.5 botocore==1.44.5 python-dateutil==2.9.0.post0
+head_setup_commands:  # for the autoscaler
+  - pip install --quiet boto3==1.45.12 botocore==1.45.12
 head_start_ray_commands:
   - ray stop
   - >-

@@ -66,7 +66,7 @@ rsync_exclude: [__pycache__]
 setup_commands:
   - bash ~/tdjepa-ray/cluster/setup.sh --login
 head_setup_commands:  # for the autoscaler
-  - pip install --quiet google-api-python-client==2.202.0
+  - pip install --quiet google-api-python-client==2.204.1
 head_start_ray_commands:
   - ray stop
   - >-

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib import metadata
 
 import duckdb
 import numpy as np
@@ -42,7 +43,7 @@ def test_info_reports_the_data(tdjepa, cheetah_data):
     observation = from_table(pq.read_table(cheetah_data))["observation"]
     assert (info["episodes"], info["transitions"], info["domain"]) == (6, 6000, "cheetah")
     assert info["statistics"]["observation"]["deviation"] == pytest.approx(observation.std(0), rel=1e-4)
-    assert info["versions"]["mujoco"] == "3.4.0"
+    assert info["versions"]["mujoco"] == metadata.version("mujoco")
     shown = tdjepa("data", "info", cheetah_data).out
     assert "self-collected" in shown
     assert info["content_hash"] in shown

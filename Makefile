@@ -2,6 +2,8 @@
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 INSTALLED := .venv/.installed
+# uv compiles no bytecode, so without a cache every process would compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install upgrade quickstart test test-slow test-faults lint format bench bench-methods bench-gpu
 

@@ -114,7 +114,7 @@ def _contents(place: Location, names: Sequence[str]) -> Iterator[bytes]:
 
 def _aligned(arrays: Rows, where: str) -> Rows:
     """Move each action to the row that it leaves. Further arrays are kept, as scalars or flat vectors."""
-    columns = {name: values.reshape(len(values), -1) for name, values in arrays.items()}
+    columns: Rows = {name: values.reshape(len(values), -1) for name, values in arrays.items()}
     columns = {
         k: values[:, 0] if values.shape[1] == 1 and k not in _VECTORS else values for k, values in columns.items()
     }

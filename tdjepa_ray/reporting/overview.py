@@ -96,7 +96,7 @@ def _visits(panel: Axes, checkup: Checkup) -> None:
     if checkup.domain and checkup.domain.name in _PLACES and "physics" in sample:
         body, entry, corners = _PLACES[checkup.domain.name]
         points = sample["physics"][:, entry : entry + 2]
-        limits = np.quantile(np.concatenate([points, corners]), [0, 1], axis=0).T
+        limits = np.quantile(np.vstack([points, np.array(corners)]), [0, 1], axis=0).T
         panel.set(title=f"Where the {body} has been", xlabel="x", ylabel="y", aspect="equal")
     else:
         points = _projected(sample.get("observation", sample.get("physics", np.empty(0)))[:, :_MOST_PROJECTED])

@@ -186,7 +186,7 @@ def _from_lists(array: pa.Array) -> np.ndarray:
     try:
         entries = numbers(array.flatten())
     except BadCell as error:
-        raise BadCell(filled[error.index // size], error.problem) from None
+        raise BadCell(int(filled[error.index // size]), error.problem) from None
     entries = entries.reshape(len(filled), size, *entries.shape[1:])
     if len(filled) == len(array):
         return entries

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 MEMBERS = 2
+ALIGNMENT = {"cuda": 8}  # by device: tensor cores have their fast kernels only for sizes that are multiples of this
 
 
 class Layer(nn.Module):
@@ -47,13 +48,17 @@ class Affine(Layer):
     def forward(self, x: Tensor, frozen: bool = False, start: Tensor | None = None) -> Tensor:
         """A layer without a bias adds its product to `start` instead."""
         if self.bias is not None:
-            start = (self.bias.detach() if frozen else self.bias).unsqueeze(-2)
+            start = self.bias.detach() if frozen else self.bias
+            start = start.unsqueeze(-2) if self.ensemble else start
         assert start is not None
         weight = self.weight.detach() if frozen else self.weight
-        x, weight, start = x.to(self.product_dtype), weight.to(self.product_dtype), start.to(self.product_dtype)
-        if self.ensemble:
-            return torch.baddbmm(start, x.expand(MEMBERS, -1, -1), weight)
-        return torch.addmm(start, x, weight)
+        outputs, dtype = weight.shape[-1], self.product_dtype
+        x, weight = aligned(x.to(dtype), -1), aligned(weight.to(dtype), -1, -2)
+        product = torch.bmm(x.expand(MEMBERS, -1, -1), weight) if self.ensemble else torch.mm(x, weight)
+        if product.shape[-1] != outputs:
+            product = product[..., :outputs].contiguous()
+        # Compiled, the sum joins the pointwise kernel that follows. `baddbmm` would first write `start` to every row.
+        return product.add_(start.to(dtype))
 
 
 class Norm(nn.Module):
@@ -72,13 +77,21 @@ class Norm(nn.Module):
             scale, shift = scale.detach(), shift.detach()
         x, size = x.float(), x.shape[-1:]
         if self.ensemble:
-            members = zip(x.unbind(), scale.unbind(), shift.unbind(), strict=True)
-            return torch.stack([functional.layer_norm(rows, size, a, b) for rows, a, b in members])
+            return torch.addcmul(shift.unsqueeze(-2), functional.layer_norm(x, size), scale.unsqueeze(-2))
         return functional.layer_norm(x, size, scale, shift)
 
     def squash(self, x: Tensor, frozen: bool = False) -> Tensor:
         """tanh(LN(x)), as 2·σ(2·LN(x)) − 1: torch's tanh is several times slower than its sigmoid on a CPU."""
         return self(x, frozen, gain=2.0).sigmoid_().mul(2).sub_(1)
+
+
+def aligned(x: Tensor, *dims: int) -> Tensor:
+    """`x` with zeros appended along the negative `dims`, up to a size that suits its device."""
+    multiple = ALIGNMENT.get(x.device.type)
+    if not multiple or not any(x.shape[dim] % multiple for dim in dims):
+        return x
+    spare = [-x.shape[dim] % multiple * (dim in dims) for dim in range(-1, min(dims) - 1, -1)]
+    return functional.pad(x, [amount for after in spare for amount in (0, after)])
 
 
 @torch.no_grad()

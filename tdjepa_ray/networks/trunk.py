@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.networks.layers import Affine, Layer, Norm, fill_orthogonal
+from tdjepa_ray.networks.layers import Affine, Layer, Norm, aligned, fill_orthogonal
 
 _KERNEL = 3
 
@@ -27,8 +27,9 @@ class Convolution(Layer):
         fill_orthogonal(self.weight.flatten(1), math.sqrt(2))
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.weight.permute(0, 3, 1, 2).to(self.product_dtype), self.bias.to(self.product_dtype)
-        return functional.conv2d(x, weight, bias, self.stride).relu_()
+        """[B, height, width, channels], in and out."""
+        x, weight = (aligned(each.to(self.product_dtype), -1).permute(0, 3, 1, 2) for each in (x, self.weight))
+        return functional.conv2d(x, weight, self.bias.to(self.product_dtype), self.stride).relu_().permute(0, 2, 3, 1)
 
 
 class Trunk(nn.Module):
@@ -60,10 +61,10 @@ class Trunk(nn.Module):
         return self.norm.squash(self.linear(torch.cat(flat) if len(flat) > 1 else flat[0]))
 
     def _convolve(self, frames: Tensor) -> Tensor:
-        x = frames.float().mul_(1 / 255).sub_(0.5).to(self.conv[0].product_dtype).permute(0, 3, 1, 2)  # type: ignore[arg-type]
+        x = frames.float().mul_(1 / 255).sub_(0.5)
         for layer in self.conv:
             x = layer(x)
-        return x.permute(0, 2, 3, 1).flatten(1)
+        return x.flatten(1)
 
 
 def shift(frames: Tensor, offsets: Tensor) -> Tensor:

@@ -120,8 +120,8 @@ class ReplayBuffer:
         return self.uniform(count).argsort()
 
     def partners(self, count: int) -> Tensor:
-        keys = torch.rand(team.size * count, generator=self.generator, device=self.device)
-        return keys.argsort().view(team.size, count)[team.rank]
+        """Rows are drawn independently, so a fixed rotation pairs them as well as a shuffle, which needs a sort."""
+        return torch.arange(team.size * count, device=self.device).roll(-1)[team.rank :: team.size]
 
     def _own(self, draw: Callable[..., Tensor], *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return draw((team.size, *shape), dtype=dtype, generator=self.generator, device=self.device)[team.rank]

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from imported import assert_same, converted, refused
 from minari.data_collector import EpisodeBuffer
-from test_import_logs import assert_same, converted, expected, refused
+from test_import_logs import expected
 
 import tdjepa_ray as tdj
 from tdjepa_ray.datasets.rows import digest
@@ -41,9 +42,11 @@ def test_minari_episodes_are_those_that_it_reads_back(minari_root, storage):
     theirs = [
         {"obs": each.observations, "action": each.actions, "terminated": each.terminations}
         | {"reward": each.rewards.astype(np.float32)}
-        for each in minari.create_dataset_from_buffers("car-v0", buffers, env, data_format=storage)
+        for each in minari.create_dataset_from_buffers("lab/cars/car-v0", buffers, env, data_format=storage)
     ]
-    rows = converted(minari_root / "car-v0")
+    rows = converted(minari_root / "lab")  # a namespace
+    minari_root /= "lab/cars"
+    assert_same(converted(minari_root / "car-v0"), rows)
     assert rows["terminated"].sum() == 4
     assert_same(rows, expected(theirs))
     shutil.rmtree(minari_root / "car-v0" / "data" / "3", ignore_errors=True)

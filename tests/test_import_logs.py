@@ -12,40 +12,13 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from imported import assert_same, converted, refused, source, transitions
 from PIL import Image
 
 import tdjepa_ray as tdj
-from tdjepa_ray.api.data.importing import source_of
 from tdjepa_ray.datasets.logs import arrays, converting, delimited, ordering, tables
-from tdjepa_ray.datasets.logs.ordering import joined
-from tdjepa_ray.datasets.rows import digest, from_table, join_episodes
+from tdjepa_ray.datasets.rows import digest, from_table, join_episodes, joined
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.storage import Location
-
-
-def source(data, on_arrival=False, **columns):
-    data = Location.of(data) if hasattr(data, "is_dir") else data
-    return source_of(data, Location.of("/nowhere"), columns, on_arrival)
-
-
-def converted(data, **options):
-    """The dataset's rows, without Ray."""
-    return joined([rows for job in source(data, **options).jobs for rows in job.produce()])
-
-
-def assert_same(found, expected):
-    assert list(found) == list(expected)
-    for name, values in expected.items():
-        np.testing.assert_array_equal(found[name], values, err_msg=name, strict=True)
-    assert digest(found) == digest(expected)
-
-
-def refused(data, *words, **options):
-    with pytest.raises(UserError) as caught:
-        source(data, **options)
-    assert "\n" not in str(caught.value)
-    for word in words:
-        assert word in str(caught.value)
 
 
 def episodes(lengths=(3, 1, 4), terminal=(False, True, True), width=11):
@@ -156,7 +129,7 @@ def test_doubtful_readings_are_warned_of(caplog):
     source(log(episodes(), "steps"))
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
     assert source({"obs": [1, 2, 3], "action": [4, 5, 6], "episode": [0, 0, 1]}).episodes == 1
-    assert "Left out: 1" in caplog.text
+    assert "left out (no neighbour in its episode): 1" in caplog.text
     source(expected(episodes()))
     assert "--on-arrival" in caplog.text
     source({"obs": [1, 2], "action": [3, 4], "terminated": [0, 1]})
@@ -240,7 +213,8 @@ def test_an_engineers_log_keeps_its_further_columns(tdjepa, cluster, tmp_path):
     tdjepa(*command, "--column", "action=valve").assert_refused("line 4", "state holds 'idle'")
     assert not (tmp_path / "data").exists()
     roles = "action=valve", "observation=temperature", "observation=pressure", "episode=batch,line"
-    assert tdjepa(*command, *(word for role in roles for word in ("--column", role))).status == 0
+    finished = tdjepa(*command, "--valid", "valve=0:", *(word for role in roles for word in ("--column", role)))
+    assert (finished.status, "4 read, 4 kept" in finished.out) == (0, True)
     rows = from_table(pq.read_table(tmp_path / "data"))
     assert rows["observation"].tolist() == [[20.5, 1.5], [21.5, 1.25], [22.5, 1], [23.5, 0.75]]
     assert rows["episode"].tolist() == [0, 0, 1, 1]
@@ -298,19 +272,9 @@ def change(row, name, value):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (change(5, "obs_10", np.nan), ["log.csv, line 7", "obs_10 is empty or NaN"]),
-        (change(5, "obs_3", 1e39), ["line 7", "obs_3 is infinite"]),
         (change(5, "obs_3", "1,5"), ["line 7", "'1,5'", "decimal point"]),
-        (change(5, "action_1", np.nan), ["line 7", "action_1 is empty"]),
-        (change(5, "reward", np.nan), ["line 7", "reward is empty"]),
-        (change(5, "episode", np.nan), ["line 7", "episode is empty"]),
-        (change(5, "step", 1.5), ["line 7", "step is 1.5"]),
         (change(5, "terminated", 2), ["line 7", "true or false"]),
         (change(5, "terminated", True), ["line 7", "terminated ends the episode", "line 8"]),
-        (change(5, "next_obs_4", 0), ["line 7", "next_obs_4 does not follow", "line 8"]),
-        (lambda t: t.drop(5), ["line 7", "step has a gap", "from 0 to 2"]),
-        (lambda t: t.drop(5)[::-1], ["line 3", "step has a gap"]),
-        (lambda t: pd.concat([t, t[5:6]]), ["line 10", "step 1 repeats", "line 7"]),
         (lambda t: t.drop(columns="obs_4"), ["missing between obs_3 and obs_5"]),
         (lambda t: t.drop(columns="next_obs_10"), ["next observation has the shape [10]"]),
         (lambda t: t.assign(observation=1), ["observation or obs_0", "--column observation="]),
@@ -323,35 +287,51 @@ def test_a_bad_table_is_refused_with_its_place(tmp_path, spoil, words):
     refused(tmp_path / "log.csv", *words)
 
 
+@pytest.mark.parametrize(
+    ("spoil", "lost"),
+    [
+        (change(5, "obs_10", np.nan), [5]),
+        (change(5, "obs_3", 1e39), [5]),
+        (change(5, "next_obs_4", np.nan), [5]),
+        (change(5, "action_1", np.nan), [5]),
+        (change(5, "reward", np.nan), [5]),
+        (change(5, "episode", np.nan), [5]),
+        (lambda t: t.drop(5), [5]),
+        (lambda t: t.drop(5)[::-1], [5]),
+        (lambda t: pd.concat([t, t[5:6]]), []),
+    ],
+)
+def test_a_bad_row_with_a_next_state_costs_one_transition(tmp_path, spoil, lost):
+    spoil(numbered(log(episodes()))).to_csv(tmp_path / "log.csv", index=False)
+    kept = [each for row, each in enumerate(transitions(expected(episodes()))) if row not in lost]
+    assert transitions(converted(tmp_path / "log.csv")) == kept
+
+
 def test_what_could_be_misread_is_refused(tmp_path, monkeypatch):
     ragged = listed(log(episodes()))
     ragged.at[0, "obs"] = [1.0, 2.0]
     refused(ragged, "row 0", "obs has 2 entries", "have 11")
     refused({"obs": [[1, 2], [3], [4, 5]], "action": [1, 2, 3]}, "row 1", "obs has 1 entries")
     refused({"obs": [1, 2, 3], "action": [1, 2, 3], "reward": [1, 2]}, "reward has 2 rows", "obs has 3")
-    refused({"obs": [1, 2, 3], "action": [1, np.nan, 3]}, "row 1", "action is empty")
-    refused({"obs": [1, 2, 3], "action": [1, 2, np.nan], "reward": [np.nan, 1, 2]}, "reward is empty")
+    refused({"obs": [1, np.nan, 3], "action": [1, 2, 3]}, "row 1", "obs is empty")
     refused({"obs": [1, 2, 3], "action": [1, 2, np.nan], "reward": [0, 1, 2]}, "--on-arrival")
     refused({"obs": [1, 2, 3], "action": [1, 2, 3], "episode": [0, 1, 0]}, "row 2", "--column step=")
-    refused({"obs": [1, 2, 3], "action": [1, 2, 3], "step": [0, 0, 1]}, "row 1", "repeats")
+    refused({"obs": [1, 2, 3], "action": [1, 2, 3], "step": [0, 0, 1]}, "row 1", "same step")
     refused({"obs": np.ones((3, 3, 8, 8), np.uint8), "action": [1, 2, 3]}, "uint8[3, 8, 8]", "[height, width, 3]")
     refused(log(episodes()), "Drop --on-arrival", on_arrival=True)
     uneven = [{"obs": [1, 2], "action": [1], "infos": {key: [1, 2]}} for key in "ab"]
     refused(uneven, "episode 1 lacks the column infos/a", "--column ignore=")
     assert source(uneven, ignore="infos").episodes == 2
     for text, words in {
-        "obs;action\n0,25;1\n1.234;2\n": ["line 3", "1.234", "decimal comma"],
         "obs;action\n1,234;1\n2,345;2\n": ["line 2", "'1,234'"],
-        "obs,action\n1,2\n1,5,2\n": ["line 3", "Expected 2 columns"],
+        "obs,action\n1,2\n1,5,2\n": ["line 3 has 3 cells"],
         "obs,action\n[1 2],2\n[1 2,2\n": ["line 3", "[1, 2]"],
         "obs,action\n(1),2\n(2),2\n": ["line 2", "'(1)'"],
-        "obs,action\n  \n1,2\n\n \n2,2\nx,2\n \n": ["line 7", "'x'"],
+        "obs,action\n  \n1,2\n\n \n2,2\n3x,2\n \n": ["line 7", "'3x'"],
         "": ["no column"],
     }.items():
         (file := tmp_path / "log.csv").write_text(text)
         refused(file, *words)
-    file.write_text("obs,action\n1,2\n", "utf-16")
-    refused(file, "UTF-8")
     monkeypatch.setattr(ordering, "SORT_LIMIT", 100)
     refused(listed(log(episodes()))[::-1], "out of order", "Sort them")
 

@@ -98,6 +98,8 @@ def test_frames_come_from_images_in_the_order_of_their_numbers(tmp_path):
         ("demo", "a.csv", "1,2,3,4\n1,2,x,4", "line 2, 2 holds 'x'"),
         ("labels", "a.csv", "cos a,cos b,sin a,sin b\n1,2,3,4", "needs one column of labels"),
         ("labels", "a.csv", "cos a,cos b,sin a,sin b,good\n1,2,3,4,1\n1,2,3,4,", "line 3, good is empty"),
+        ("labels", "a.csv", "sample_id,cos a,cos b,sin a,sin b\n7,1,2,3,4", "needs one column of labels"),
+        ("labels", "a.csv", "n,cos a,cos b,sin a,sin b\n1,1,2,3,4\n2,1,2,3,4\n3,1,2,3,4", "n only counts the rows"),
         ("goal", "a.json", "[1, 2", "cannot be read"),
         ("goal", "a.json", "{}", "not the observation's"),
         ("goal", "a.npy", "1 2 3 4", "cannot be read"),

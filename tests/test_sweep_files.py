@@ -62,6 +62,7 @@ def test_a_grid_crosses_what_each_method_has(write, tmp_path):
         CLEAN.replace("td-jepa", "TD_JEPA").replace("learning_rate", "Learning-Rate").replace("0.001]", "'0.001']"),
         CLEAN.replace("data/cheetah", r"data\cheetah").replace("\n", "  # note\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        f"# Größe\n{CLEAN}".encode("cp1252"),
         CLEAN.replace("4000", "9000") + "resources: {cpus: 2}\n",
         CLEAN.replace("  td-jepa: {ortho_weight: [0.1, 1.0]}", "  data/cheetah: {<<: {ortho_weight: [0.1, 1]}}"),
     ],

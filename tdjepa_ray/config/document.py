@@ -8,6 +8,7 @@ from typing import Any
 import pydantic
 import yaml
 
+from tdjepa_ray.config.text import encoding_of
 from tdjepa_ray.errors import UserError, unknown
 
 _MOST_BYTES, _MOST_VALUES, _MOST_DEPTH = 2**20, 100_000, 32
@@ -89,10 +90,10 @@ def parse(content: bytes, name: str) -> Node:
         return Node(merged | own, place)
 
     try:
-        root = yaml.compose(content, yaml.SafeLoader)
+        root = yaml.compose(content.decode(encoding_of(content)), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise Located(f"{name}, line {line}: This is not valid YAML: {error.problem}.") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{name} is not YAML in UTF-8: {str(error).splitlines()[0]}.") from None
+    except (yaml.YAMLError, RecursionError, UnicodeError) as error:
+        raise UserError(f"{name} is not YAML in UTF-8, UTF-16 or Windows-1252: {str(error).splitlines()[0]}.") from None
     return convert(root, root.start_mark.line, 0) if root else Node("", f"{name}, line 1")

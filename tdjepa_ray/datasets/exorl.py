@@ -20,7 +20,7 @@ _VECTORS = ("observation", "action", "physics")
 def is_exorl(place: Location) -> bool:
     """A zip, or episodes with a `discount`. In other .npz files, an action leaves its row."""
     if place.name.lower().endswith(".zip") and not place.is_folder():
-        return True
+        return not place.name.endswith(".zarr.zip")
     file = next((file for name, file in files_in(place).items() if _is_episode(name)), None)
     if file is None:
         return False

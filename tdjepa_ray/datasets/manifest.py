@@ -28,9 +28,10 @@ class Statistics(Frozen):
 
     @classmethod
     def of(cls, values: np.ndarray) -> Statistics:
-        mean = values.mean(0, dtype=np.float64)
-        deviation = np.sqrt(np.square(values - mean).mean(0))
-        low, high = values.min(0).tolist(), values.max(0).tolist()
+        entries = np.ascontiguousarray(values.T)  # NumPy is slow to reduce many short rows
+        mean = entries.mean(1, dtype=np.float64)
+        deviation = np.sqrt([np.square(entry - centre).mean() for entry, centre in zip(entries, mean, strict=True)])
+        low, high = entries.min(1).tolist(), entries.max(1).tolist()
         return cls(count=len(values), mean=mean.tolist(), deviation=deviation.tolist(), low=low, high=high)
 
     @classmethod
@@ -62,6 +63,15 @@ class Shard(Frozen):
     digest: str
 
 
+class RowCounts(Frozen):
+    """What became of an imported log's rows."""
+
+    read: int
+    kept: int
+    left_out: dict[str, int]  # by the reason
+    splits: dict[str, int]  # places where a row does not follow the one before, by the reason
+
+
 class Origin(Frozen):
     """What was asked for. Two commands with the same origin make the same dataset."""
 
@@ -72,6 +82,8 @@ class Origin(Frozen):
     original_names: dict[str, str] = {}  # the imported columns of each role, joined by commas
     entries: dict[str, list[str]] = {}  # the name of each entry of a vector, where `original_names` cannot tell them
     units: dict[str, str] = {}  # by the name of the entry
+    period: float | None = None  # between two steps: seconds, or the unit of a column of numbers
+    rows: RowCounts | None = None
 
     def entry_names(self, column: str, size: int) -> list[str] | None:
         """What the `size` entries of `observation` or `action` were imported as, or None if they have no names."""

@@ -45,6 +45,14 @@ def join_episodes(episodes: Sequence[Mapping[str, np.ndarray]], first_episode: i
     return in_format(columns | numbering(sizes, first_episode))
 
 
+def joined(chunks: Sequence[Rows]) -> Rows:
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+
+def taken(rows: Rows, index: slice | np.ndarray) -> Rows:
+    return {name: values[index] for name, values in rows.items()}
+
+
 def split_episodes(rows: Rows) -> list[Rows]:
     borders = np.flatnonzero(rows["step"] == 0)[1:]
     columns = {name: np.split(values, borders) for name, values in rows.items()}
@@ -91,9 +99,13 @@ def check_finite(rows: Mapping[str, np.ndarray], where: object) -> None:
             raise UserError(f"In {where}, {name}[{entry}] is {value} at {place}. Mend or remove that episode.")
 
 
+def segment_starts(rows: Rows) -> np.ndarray:
+    return np.flatnonzero(rows["step"] & (SEGMENT - 1) == 0)  # several times faster than the remainder
+
+
 def digest(rows: Rows) -> str:
     """The sum of the SHA-256 of each segment's values."""
-    borders = [*np.flatnonzero(rows["step"] % SEGMENT == 0).tolist(), len(rows["step"])]
+    borders = [*segment_starts(rows).tolist(), len(rows["step"])]
     digests = []
     for start, stop in pairwise(borders):
         segment = hashlib.sha256()

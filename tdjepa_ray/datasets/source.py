@@ -3,8 +3,9 @@
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
+from typing import Any
 
 from tdjepa_ray.datasets.writer import Job
 from tdjepa_ray.storage import Location
@@ -19,6 +20,7 @@ class Source:
     sizes: dict[str, int]  # of action and, if present, observation and physics
     episodes: int
     jobs: Sequence[Job]
+    findings: dict[str, Any] = field(default_factory=dict)  # further fields of the dataset's `Origin`
 
 
 def fingerprint(facts: Iterable[object]) -> str:

@@ -21,6 +21,7 @@ from tdjepa_ray.versions import installed_versions
 
 _SUMMARY_KEY = "tdjepa.summary"
 _NOTES = "_continue-after-"
+_IDENTITY = {"kind", "self_collected", "domain", "original_names"}  # with the details. The rest follows from them.
 SHARD_BYTES = 32 * 2**20  # what importers aim at, before compression
 
 
@@ -82,7 +83,10 @@ class Summary(Frozen):
 def encode(rows: Rows) -> bytes:
     episode = rows["episode"]
     acted = episode[:-1] == episode[1:]  # an episode's last action is unused
-    vectors = {"observation": rows.get("observation", np.empty(0)), "action": rows["action"][:-1][acted]}
+    vectors = {
+        "observation": rows.get("observation", np.empty(0)),
+        "action": rows["action"][:-1].compress(acted, axis=0),
+    }
     summary = Summary(
         digest=digest(rows),
         columns=describe(rows),
@@ -151,7 +155,7 @@ class DatasetWriter:
         return Dataset.open(self.folder)
 
     def _check_origin(self, stored: Origin, what: str) -> None:
-        old, new = (origin.model_dump(exclude={"details"}) | origin.details for origin in (stored, self.recipe.origin))
+        old, new = (origin.model_dump(include=_IDENTITY) | origin.details for origin in (stored, self.recipe.origin))
         for key in new:
             if old.get(key) != new[key]:
                 raise UserError(

@@ -26,6 +26,7 @@ from tdjepa_ray.storage import Location, Where
 logger = logging.getLogger(__name__)
 
 Columns = Mapping[str, str | Sequence[str]]
+Valid = Mapping[str, tuple[float | None, float | None]]
 
 
 def import_(
@@ -36,19 +37,23 @@ def import_(
     columns: Columns | None = None,
     on_arrival: bool = False,
     unsquash: bool = False,
+    valid: Valid | None = None,
+    as_logged: bool = False,
     address: str | None = None,
 ) -> dict[str, Any]:
     """Convert files, arrays, a table or a list of episodes, and return the dataset's summary and `drift`.
 
     `columns` names the columns of a role, as in `{"observation": ["temperature", "pressure"]}`. With `on_arrival`, a
     row's reward and flags are for arriving in it, not for its action. `unsquash` maps [-1, 1] to the domain's actions.
+    `valid` gives the range of a column's real values, as in `{"valve": (0, 100)}`. With `as_logged`, no other finite
+    value is taken for a bad reading, and no jump for a reset.
     """
     named = None if domain is None else domains.domain(domain)
     if unsquash and named is None:
         raise UserError("--unsquash maps actions to a domain's bounds. Name it with --domain.")
     folder = Location.of(out)
     place = Location.of(path) if isinstance(path, str | os.PathLike | Location) else None
-    source = source_of(path if place is None else place, folder, columns or {}, on_arrival)
+    source = source_of(path if place is None else place, folder, columns or {}, on_arrival, valid, as_logged)
     origin = Origin(
         kind=source.kind,
         self_collected=False,
@@ -56,6 +61,7 @@ def import_(
         details={"episodes": source.episodes, "fingerprint": source.fingerprint}
         | ({"unsquashed": unsquash} if source.suite is None or unsquash else {}),
         original_names=source.original_names,
+        **source.findings,
     )
     bounds, jobs = None if origin.domain is None else domains.domain(origin.domain).action_bounds, source.jobs
     if unsquash and bounds:
@@ -70,12 +76,19 @@ def import_(
     return info | {"drift": drift(Dataset.open(folder))}
 
 
-def source_of(data: Any, out: Location, columns: Columns, on_arrival: bool = False) -> Source:
+def source_of(
+    data: Any,
+    out: Location,
+    columns: Columns,
+    on_arrival: bool = False,
+    valid: Valid | None = None,
+    as_logged: bool = False,
+) -> Source:
     """What a `Location` or data in memory holds. This starts no Ray."""
     if isinstance(data, Location):
         if not data.exists():
             raise UserError(f"{data} does not exist. Name the file or folder to import.")
-        if not (columns or on_arrival):
+        if not (columns or on_arrival or valid):
             if is_ogbench(data):
                 return ogbench_source(data)
             if is_exorl(data):
@@ -87,7 +100,7 @@ def source_of(data: Any, out: Location, columns: Columns, on_arrival: bool = Fal
     from tdjepa_ray.datasets.logs.formats import file_log, memory_log
 
     log = file_log(data, columns) if isinstance(data, Location) else memory_log(data)
-    return log_source(replace(log, on_arrival=log.on_arrival or on_arrival), columns)
+    return log_source(replace(log, on_arrival=log.on_arrival or on_arrival), columns, valid or {}, as_logged)
 
 
 def _write_here(recipe: Recipe, out: Location) -> dict[str, Any]:

@@ -26,8 +26,28 @@ class Array(NamedTuple):
 
 
 def array_part(arrays: Mapping[str, Array], where: str) -> Part:
+    arrays = _with_episodes(arrays, where)
     lengths = {name: array.shape[0] if array.shape else 0 for name, array in arrays.items()}
     return Part(where, list(arrays), partial(_pieces, arrays, lengths, where), lengths)
+
+
+def _with_episodes(arrays: Mapping[str, Array], where: str) -> Mapping[str, Array]:
+    """Diffusion Policy's replay buffers list the row after each episode, in `episode_ends`."""
+    name = next((name for name in ("meta/episode_ends", "episode_ends") if name in arrays), None)
+    others = {
+        each.removeprefix("data/"): array for each, array in arrays.items() if each != name and each[:5] != "meta/"
+    }
+    count = max((array.shape[0] for array in others.values() if array.shape), default=0)
+    if name is None or arrays[name].shape in ((), (count,)):  # with a row for each step, it is a flag
+        return arrays
+    ends = np.ravel(arrays[name].rows(slice(0, arrays[name].shape[0])))
+    if ends.dtype.kind not in "iuf" or ends[-1:].tolist() != [count] or (ends[1:] < ends[:-1]).any():
+        raise UserError(f"In {where}, {name} must rise to {count}, the number of rows. Mend it, or rename it.")
+    return others | {"episode": Array((count,), 8, partial(_episodes_of, ends))}
+
+
+def _episodes_of(ends: np.ndarray, rows: slice) -> np.ndarray:
+    return np.searchsorted(ends, np.arange(rows.start, rows.stop), "right")
 
 
 def _pieces(arrays: Mapping[str, Array], lengths: dict[str, int], where: str, names: Sequence[str]) -> Iterator[Piece]:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -10,11 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
+from tdjepa_ray.datasets.logs.numerals import without_typography
 from tdjepa_ray.datasets.rows import TEXT
 
 ROW_LIMIT = 2**20  # bytes of one row. A shard holds up to 1,024 rows of an episode, however large they are.
 _TEXT_LIMIT = 2**10  # bytes of a list: a second camera's frames are not to become text
-_WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"} | dict.fromkeys(["", "na", "n/a", "#n/a", "null", "none"])
+WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"} | dict.fromkeys(["", "na", "n/a", "#n/a", "null", "none"])
+_SWITCHES = {"on": "1", "off": "0"}
+_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)$"
+_MESSAGE = r"^[#\pL]|^[^\d\[(]*$"  # as Bad, I/O Timeout, #DIV/0! and ---
 
 
 class BadCell(Exception):
@@ -29,10 +34,13 @@ def refuse(bad: np.ndarray, problem: Callable[[int], str]) -> None:
         raise BadCell(index, problem(index))
 
 
-def numbers(array: pa.Array) -> np.ndarray:
-    """[n], or [n, ...] for lists and for images. Types stay as they are where NumPy has them."""
-    if _is_text(array):
-        return _parsed(array)
+def numbers(array: pa.Array, lenient: bool = False) -> np.ndarray:
+    """[n], or [n, ...] for lists and for images. Types stay as they are where NumPy has them.
+
+    If `lenient`, a logger's message in place of a number is NaN, and so are a few garbled cells.
+    """
+    if is_text(array):
+        return _parsed(array, lenient)
     if hasattr(array.type, "value_type"):
         return _from_lists(array)
     if pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type):
@@ -46,14 +54,20 @@ def numbers(array: pa.Array) -> np.ndarray:
     raise BadCell(0, f"holds {array.type} values. It must hold numbers")
 
 
+def readings(array: pa.Array) -> np.ndarray:
+    return numbers(array, lenient=True)
+
+
 def flags(array: pa.Array) -> np.ndarray:
+    if pa.types.is_boolean(array.type):
+        return array.fill_null(False).to_numpy(zero_copy_only=False)
     values = np.nan_to_num(scalars(array))
     refuse((values != 0) & (values != 1), lambda k: f"is {values[k]:g}. It must be true or false, or 1 or 0")
     return values == 1
 
 
-def scalars(array: pa.Array) -> np.ndarray:
-    values = numbers(array)
+def scalars(array: pa.Array, lenient: bool = False) -> np.ndarray:
+    values = numbers(array, lenient)
     if values.size != len(array):
         raise BadCell(0, f"has the shape {list(values.shape[1:])}. It must be one number a row")
     return values.reshape(-1)
@@ -67,14 +81,20 @@ def texts(array: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(array.cast(pa.string())).fill_null("")
 
 
-def kinds_of(array: pa.Array, possible: list[str], is_text: bool) -> list[str]:
+def distinct_texts(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct cells as text, and which of them each cell is."""
+    coded = (texts(array) if hasattr(array.type, "value_type") else array).dictionary_encode("encode")
+    return texts(coded.dictionary), coded.indices.to_numpy()
+
+
+def kinds_of(array: pa.Array, possible: list[str], untyped: bool) -> list[str]:
     """Those of the `possible` kinds that these cells could be kept as."""
     if array.null_count == len(array):
         return [kind for kind in possible if kind != "whole"]
     fitting: list[str] = []
     for kind in possible:
         with suppress(BadCell, pa.ArrowException):
-            if kind != "text" and _is_text(array) and not is_text:
+            if kind != "text" and is_text(array) and not untyped:
                 continue
             if kind != "text" or not fitting:  # what fits another kind can be text as well
                 KINDS[kind](array[:1])  # Arrow is slow to fail on many cells
@@ -89,7 +109,7 @@ def _empty(array: pa.Array) -> np.ndarray:
 
 def _booleans(array: pa.Array) -> np.ndarray:
     """As numbers, so that an empty cell can be told from false."""
-    worded = _is_text(array) and pc.all(pc.match_substring_regex(array, r"(?i)^\s*(true|false|)\s*$")).as_py()
+    worded = is_text(array) and pc.all(pc.match_substring_regex(array, r"(?i)^\s*(true|false|)\s*$")).as_py()
     if not (worded or pa.types.is_boolean(array.type) or array.null_count == len(array)):
         raise BadCell(0, "is not true or false")
     return numbers(array)
@@ -106,25 +126,28 @@ def _reals(array: pa.Array) -> np.ndarray:
 
 
 def _is_whole(array: pa.Array) -> bool:
-    digits = _is_text(array) and pc.all(pc.match_substring_regex(array, r"^\s*-?\d+\s*$")).as_py()
+    digits = is_text(array) and pc.all(pc.match_substring_regex(array, r"^\s*-?\d+\s*$")).as_py()
     return digits or pa.types.is_integer(array.type)
 
 
 def _wholes(array: pa.Array) -> np.ndarray:
     if array.null_count or not _is_whole(array):
         raise BadCell(0, "is not a whole number")
-    return (texts(array) if _is_text(array) else array).cast(pa.int64()).to_numpy()
+    return (texts(array) if is_text(array) else array).cast(pa.int64()).to_numpy()
 
 
 def _times(array: pa.Array) -> np.ndarray:
     """In UTC, if they name a zone."""
     if array.null_count == len(array):
         return np.full(len(array), "NaT", "datetime64[ns]")
-    if not (_is_text(array) or pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
+    if not (is_text(array) or pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
         raise BadCell(0, "is not a time")
-    if _is_text(array):
+    if is_text(array) and re.fullmatch(r"[\d-]+[ T][\d:.]+", array[0].as_py() or ""):
+        with suppress(pa.ArrowInvalid):
+            return array.cast(pa.timestamp("ns")).to_numpy(zero_copy_only=False)
+    if is_text(array):
         array = pc.if_else(pc.equal(trimmed := texts(array), ""), None, trimmed)
-    zoned = _is_text(array) and pc.any(pc.match_substring_regex(array, r":.*(Z|[+-][\d:]+)$")).as_py()
+    zoned = is_text(array) and re.search(r":.*(Z|[+-][\d:]+)$", "".join(array.drop_null()[:1].to_pylist()))
     return array.cast(pa.timestamp("ns", "UTC" if zoned else None)).to_numpy(zero_copy_only=False)
 
 
@@ -139,24 +162,30 @@ KINDS: dict[str, Callable[[pa.Array], np.ndarray]] = {
 }
 
 
-def _is_text(array: pa.Array) -> bool:
+def is_text(array: pa.Array) -> bool:
     return pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
 
 
-def _parsed(array: pa.Array) -> np.ndarray:
+def _parsed(array: pa.Array, lenient: bool = False) -> np.ndarray:
     if _casts(array[:8]) is not None and (values := _casts(array)) is not None:
         return values
     array = pc.utf8_trim_whitespace(array)
-    word = pc.index_in(pc.utf8_lower(array), pa.array(list(_WORDS), array.type))
-    array = pc.if_else(word.is_valid(), pa.array(list(_WORDS.values()), array.type).take(word), array)
+    words = WORDS | _SWITCHES if lenient else WORDS
+    word = pc.index_in(pc.utf8_lower(array), pa.array(list(words), array.type))
+    array = pc.if_else(word.is_valid(), pa.array(list(words.values()), array.type).take(word), array)
+    if lenient:
+        array = pc.if_else(pc.match_substring_regex(array, _MESSAGE), None, array)
     if pc.match_substring_regex(array.drop_null()[:1], r"^\[|^\(.*,").true_count:  # accountants write -5 as (5)
         open_ended = pc.invert(pc.match_substring_regex(array, r"(?s)^[\[(].*[\])]$")).fill_null(False)
         refuse(open_ended.to_numpy(zero_copy_only=False), lambda k: f"is {_shown(array, k)}. Write it as [1, 2]")
         inside = pc.utf8_trim(array, "[](), \r\n")
         has_commas = pc.match_substring(inside, ",").true_count  # NumPy prints none
         return _from_lists(pc.split_pattern(inside, ",") if has_commas else pc.utf8_split_whitespace(inside))
-    if (values := _casts(array)) is not None:
+    if (values := _casts(array)) is not None or (values := _casts(array := without_typography(array))) is not None:
         return values
+    # Many such cells are a notation that is not understood, and leaving them out would bias the data.
+    if lenient and (fine := pc.match_substring_regex(array, _NUMBER)).false_count <= len(array) / 100:
+        return _parsed(pc.if_else(fine, array, None))
     good, bad = 0, len(array)
     while bad - good > 1:  # Arrow does not say which cell failed
         middle = (good + bad) // 2

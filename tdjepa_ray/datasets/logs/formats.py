@@ -9,24 +9,33 @@ import pyarrow as pa
 
 from tdjepa_ray.datasets.logs.arrays import array_part, hdf5_parts, in_memory, npz_parts
 from tdjepa_ray.datasets.logs.delimited import csv_parts
+from tdjepa_ray.datasets.logs.dialects import COMPRESSIONS
+from tdjepa_ray.datasets.logs.episode_groups import episode_groups_log
+from tdjepa_ray.datasets.logs.lerobot import is_lerobot, lerobot_log
 from tdjepa_ray.datasets.logs.log import Log, Part, Parts
-from tdjepa_ray.datasets.logs.minari import minari_folder, minari_log
+from tdjepa_ray.datasets.logs.minari import find_minari, minari_folder, minari_log
 from tdjepa_ray.datasets.logs.rllib import rllib_log
 from tdjepa_ray.datasets.logs.roles import Choices
 from tdjepa_ray.datasets.logs.tables import open_parquet, parquet_parts, table_part
+from tdjepa_ray.datasets.logs.zarr_stores import is_zarr, zarr_parts
 from tdjepa_ray.datasets.source import files_in
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.storage import Location
 
 _KINDS = {".parquet": "parquet", ".pq": "parquet", ".csv": "csv", ".tsv": "csv", ".npz": "npz"}
 _KINDS |= {".hdf5": "hdf5", ".h5": "hdf5", ".hdf": "hdf5"}
-_FORMATS = "Name Parquet, CSV, TSV, .npz or HDF5 files, a Minari dataset, or ExoRL's zip."
+_FORMATS = "Name Parquet, CSV, TSV, .npz, HDF5 or zarr files, a Minari or LeRobot dataset, or ExoRL's zip."
 
 
 def file_log(place: Location, choices: Choices) -> Log:
-    if folder := minari_folder(place):
+    if is_zarr(place):
+        return Log("zarr", str(place), partial(zarr_parts, place))
+    if is_lerobot(place):
+        return lerobot_log(place)
+    found = files_in(place)
+    if folder := minari_folder(place) or find_minari(place, found.values()):
         return minari_log(folder)
-    by_kind = _files_by_kind(place)
+    by_kind = _by_kind(place, found)
     if not by_kind:
         what = "holds no .npz episodes, tables or HDF5 files" if place.is_folder() else "is of no known format"
         raise UserError(f"{place} {what}. {_FORMATS}")
@@ -37,21 +46,26 @@ def file_log(place: Location, choices: Choices) -> Log:
         with open_parquet(files[0]) as parquet:
             is_ours = any(key.startswith(b"tdjepa.") for key in parquet.schema_arrow.metadata or ())
         parts = partial(parquet_parts, files, place)
-        return rllib_log(files, place) or Log(kind, str(place), parts, on_arrival=is_ours)
+        return rllib_log(files, place) or Log(kind, str(place), parts, on_arrival=is_ours, exact=is_ours)
     if kind == "csv":
-        return Log(kind, str(place), partial(csv_parts, files, choices))
-    return Log(kind, str(place), partial(npz_parts if kind == "npz" else hdf5_parts, files))
+        return Log(kind, str(place), partial(csv_parts, files, choices, {}))
+    if kind == "npz":
+        return Log(kind, str(place), partial(npz_parts, files))
+    return episode_groups_log(files, place) or Log(kind, str(place), partial(hdf5_parts, files))
 
 
 def is_log(place: Location) -> bool:
-    return bool(minari_folder(place) or _files_by_kind(place))
+    return bool(is_zarr(place) or minari_folder(place) or _by_kind(place, files_in(place)))
 
 
-def _files_by_kind(place: Location) -> dict[str, list[Location]]:
+def _by_kind(place: Location, files: Mapping[str, Location]) -> dict[str, list[Location]]:
     kinds = _KINDS if place.is_folder() else _KINDS | {".txt": "csv"}
     by_kind: dict[str, list[Location]] = {}
-    for name, file in files_in(place).items():
-        if kind := kinds.get(PurePosixPath(name).suffix.lower()):
+    for name, file in files.items():
+        path = PurePosixPath(name.lower())
+        packed = path.suffix in COMPRESSIONS
+        kind = kinds.get(PurePosixPath(path.stem).suffix if packed else path.suffix)
+        if kind and (kind == "csv" or not packed):
             by_kind.setdefault(kind, []).append(file)
     return by_kind
 
@@ -70,7 +84,10 @@ def memory_log(data: Any, name: str = "the data") -> Log:
 
 def _part(data: Any, where: str) -> Part:
     if isinstance(data, Mapping):
-        return array_part(in_memory(data), where)
+        arrays = in_memory(data)
+        if "steps/action" in arrays:  # an episode of RLDS, beside its metadata
+            arrays = {name.removeprefix("steps/"): each for name, each in arrays.items() if name.startswith("steps/")}
+        return array_part(arrays, where)
     if not hasattr(data, "__arrow_c_stream__") or isinstance(data, pa.RecordBatchReader):
         raise UserError(f"Cannot import {where}, a {type(data).__name__}. Give a mapping of arrays, or a table.")
     try:

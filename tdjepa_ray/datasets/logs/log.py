@@ -20,6 +20,7 @@ class Part:
     read: Callable[[Sequence[str]], Iterator[Piece]]
     lengths: Mapping[str, int] = field(default_factory=dict)  # of arrays, which unlike a table's columns may differ
     is_text: bool = False  # its cells have no types, and its rows are lines
+    units: Mapping[str, str] = field(default_factory=dict)
 
 
 Parts = Generator[Part]
@@ -33,3 +34,5 @@ class Log:
     episodic: bool = False  # each part is an episode
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the roles that the format itself settles
     on_arrival: bool = False  # a row's reward and flags are for arriving in it, and not for its action
+    exact: bool = False  # a program recorded it, so it holds no sensor's faults
+    entries: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the names of a column's entries

@@ -1,7 +1,7 @@
 """Minari's datasets. Only their arrays and spaces are read: the environment that they name is never made."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import pydantic
 
 from tdjepa_ray.datasets.logs.arrays import Array, array_part, hdf5_arrays, open_hdf5
 from tdjepa_ray.datasets.logs.log import Log, Parts
+from tdjepa_ray.datasets.logs.roles import listed
 from tdjepa_ray.datasets.logs.tables import blaming, open_parquet, plain_columns, shaped
 from tdjepa_ray.datasets.source import natural_order
 from tdjepa_ray.errors import UserError
@@ -37,6 +38,16 @@ def minari_folder(place: Location) -> Location | None:
     return None
 
 
+def find_minari(place: Location, files: Iterable[Location]) -> Location | None:
+    """The `data` folder of the one dataset among the `files` of `place`, which may be a namespace."""
+    folders = [file.parent for file in files if file.name == _METADATA and file.parent.name == "data"]
+    found = [folder for folder in folders if minari_folder(folder)]
+    if len(found) > 1:
+        names = listed([folder.parent.path.removeprefix(place.path).strip("/") for folder in found])
+        raise UserError(f"{place} holds several Minari datasets: {names}. Name the folder of one.")
+    return found[0] if found else None
+
+
 def minari_log(folder: Location) -> Log:
     metadata = (folder / _METADATA).read_model(_Metadata)
     observations = dict(_leaves("observations", metadata.observation_space))
@@ -46,7 +57,8 @@ def minari_log(folder: Location) -> Log:
             raise UserError(f"In {folder}, {name} are {space['type']}. Import a dataset with continuous actions (Box).")
     states = [name for name, space in observations.items() if space.get("type") != "Text"]
     columns = {"observation": states, "action": list(actions)} | _OUTCOMES
-    return Log("minari", str(folder), partial(_parts, folder, metadata, observations), episodic=True, columns=columns)
+    parts = partial(_parts, folder, metadata, observations)
+    return Log("minari", str(folder), parts, episodic=True, columns=columns, exact=True)
 
 
 def _leaves(name: str, space: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:

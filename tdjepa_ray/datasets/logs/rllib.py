@@ -26,7 +26,7 @@ def rllib_log(files: Sequence[Location], root: Location) -> Log | None:
         schema = parquet.schema_arrow
         if schema.names == ["item"] and pa.types.is_binary(schema.types[0]):
             last_seen = {stretch["id_"]: k for k, (_, stretch) in enumerate(_stretches(files, decode=False))}
-            return Log("rllib", str(root), partial(_episodes, files, last_seen), episodic=True)
+            return Log("rllib", str(root), partial(_episodes, files, last_seen), episodic=True, exact=True)
         if not {"eps_id", "obs", "actions", "new_obs"} <= set(schema.names):
             return None
         texts = [name for name in ("obs", "actions") if schema.field(name).type in (pa.string(), pa.large_string())]
@@ -37,7 +37,7 @@ def rllib_log(files: Sequence[Location], root: Location) -> Log | None:
                 f"In {files[0]}, {name} is pickled, and unpickling could run code. Record it again with "
                 "config.offline_data(output_compress_columns=[]), or with output_write_episodes=True."
             )
-    return Log("rllib", str(root), partial(parquet_parts, files, root))
+    return Log("rllib", str(root), partial(parquet_parts, files, root), exact=True)
 
 
 def _stretches(files: Sequence[Location], decode: bool = True) -> Iterator[tuple[str, _Stretch]]:

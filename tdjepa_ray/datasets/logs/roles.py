@@ -18,6 +18,7 @@ _USUAL = {
     "episode": "episode episodes episodeid episodeids episodeindex episodeidx episodenumber epsid epid"
     " | ep trajectory trajectoryid traj trajid rollout rolloutid run runid trial trialid",
     "step": "step steps stepid stepindex stepidx stepnumber | timestep timesteps frameindex t",
+    "first": "isfirst episodestart episodestarts",
     "observation": "observation observations obs | state states",
     "pixels": "pixels | image images frames rgb",
     "physics": "physics",
@@ -25,10 +26,16 @@ _USUAL = {
     "reward": "reward rewards | rew rews",
     "terminated": "terminated terminateds termination terminations terminal terminals isterminal",
     "truncated": "truncated truncateds truncation truncations timeout timeouts timelimittruncated",
-    "done": "done dones islast",
+    "done": "episodeterminals episodeends islast | done dones",
 }
-ROLES = (*_USUAL, *(f"next_{state}" for state in STATES), "ignore")
-_SINGLE = ("step", "pixels", "next_pixels", *FLAGS)
+ROLES = (*_USUAL, "time", *(f"next_{state}" for state in STATES), "outcome", "ignore")
+_TIMES = (
+    r"(datetime|timestamp|zeitstempel)(utc|local|s|ms|us|ns)?",
+    r"(elapsed)?time(utc|local|s|sec|seconds|ms|us|ns|min|h)?|elapsed(s|ms)?|seconds|(uhr)?zeit",
+)
+_EARNINGS = "reward|profit|cost|revenue|penalty|bonus|payoff|success"
+OUTCOME_NAMES = rf"(?i)^(is.)?({_EARNINGS})s?($|[\W_])(?!to.go)|[\W_]({_EARNINGS})s?$|^next\."
+_SINGLE = ("step", "first", "pixels", "next_pixels", *FLAGS)
 
 
 def assign(names: Sequence[str], choices: Choices, where: str) -> Roles:
@@ -36,10 +43,12 @@ def assign(names: Sequence[str], choices: Choices, where: str) -> Roles:
     chosen = {_role(role): choice for role, choice in choices.items()}
     roles = {role: _chosen(role, choice, names, where) for role, choice in chosen.items() if role != "ignore"}
     taken = {*named_as("ignore", names, choices), *(name for columns in roles.values() for name in columns)}
+    taken -= set(roles.pop("outcome", ()))  # those stay further columns
     free = [name for name in names if name not in taken]
     for role in _USUAL:
         if role not in roles:
             roles[role] = usual(role, free, where)
+    roles.setdefault("time", usual_time(free))
     for state in STATES:
         if roles[state] and f"next_{state}" not in roles:
             roles[f"next_{state}"] = following(state, roles[state], free, where)
@@ -54,6 +63,12 @@ def usual(role: str, names: Sequence[str], where: str) -> list[str]:
     return _usual(role, [tier.split() for tier in _USUAL[role].split("|")], names, where)
 
 
+def usual_time(names: Sequence[str]) -> list[str]:
+    """The column that tells the time, or the two that tell the date and the time of day."""
+    stamps, times = ([name for name in names if re.fullmatch(form, _plain(name))][:1] for form in _TIMES)
+    return stamps or [name for name in names if _plain(name) in ("date", "datum")][:1] + times
+
+
 def is_header(names: Sequence[str], choices: Choices) -> bool:
     """Whether these words name the actions or the observations."""
     roles = "action", "observation"
@@ -64,6 +79,10 @@ def named_as(role: str, names: Sequence[str], choices: Choices) -> list[str]:
     """Those of `names` that were chosen for the role."""
     words = [word for key, choice in choices.items() if _role(key) == role for word in _words(choice, names)]
     return [name for word in words for name in _meant(word, names)]
+
+
+def is_chosen(role: str, choices: Choices) -> bool:
+    return any(_role(key) == role for key in choices)
 
 
 def _any_usual(role: str) -> list[str]:
@@ -176,11 +195,22 @@ def _check(roles: Roles, names: Sequence[str], where: str) -> None:
                 )
 
 
+def final_rows(roles: Roles) -> list[str]:
+    """The flags that RLDS sets in a row that holds only the final state."""
+    flags = [role for role in FLAGS if role in roles]
+    named = {_plain(roles[role][0]): role for role in ("first", *flags) if role in roles}
+    if "islast" in named:
+        return [named["islast"]]
+    return [named["isterminal"]] if {"isfirst", "isterminal"} <= set(named) else []
+
+
 def _check_flags(roles: Roles, names: Sequence[str], chosen: set[str], where: str) -> None:
     flags = [role for role in FLAGS if role in roles]
     if len(flags) != 1:
         return
     (name,) = roles[flags[0]]
+    if flags == ["done"] and _plain(name) in _USUAL["done"].split("|")[0].split():  # these say only that it ends
+        return
     # D4RL's `terminals` are terminations, and come with rewards. OGBench's are time limits.
     like_ogbench = "reward" not in roles or not {"qpos", "masks", "valids"}.isdisjoint(names)
     if flags == ["done"] or (name == "terminals" and like_ogbench and flags[0] not in chosen):

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -17,16 +18,18 @@ from tdjepa_ray.datasets.dataset import MANIFEST, Dataset
 from tdjepa_ray.datasets.logs import cells
 from tdjepa_ray.datasets.logs.formats import file_log, is_log, memory_log
 from tdjepa_ray.datasets.logs.log import Log
-from tdjepa_ray.datasets.logs.ordering import joined, taken
 from tdjepa_ray.datasets.logs.reading import KEYS, ROW_NUMBERS, Layout, Reader
-from tdjepa_ray.datasets.logs.roles import Roles, following, listed, named_as, usual
-from tdjepa_ray.datasets.rows import Rows
+from tdjepa_ray.datasets.logs.roles import Roles, following, listed, named_as, usual, usual_time
+from tdjepa_ray.datasets.rows import Rows, joined, taken
 from tdjepa_ray.datasets.source import files_in
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.storage import Location
 
 _IMAGES = (".png", ".jpg", ".jpeg")
 _LABELS = "label, labels, score, scores"
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[\W_])?(uu|g)?(id|idx|index|key|no|nr|num|number)\.?|(sample|row|record|frame|line|item|seq)s?(id)?)|.*[a-z]I[dD]|#"
+)
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,7 @@ def _from_log(log: Log, wanted: Wanted) -> States:
         raise UserError(f"{log.where} holds no observations. Add some.")
     roles = _roles(first.names, log, wanted)
     used = {name for names in roles.values() for name in names}
-    reader = Reader(log, Layout(roles, {}, [name for name in first.names if name not in used], {}))
+    reader = Reader(log, Layout(roles, {}, [name for name in first.names if name not in used], {}), strict=True)
     chunks = list(reader.chunks())
     if not chunks:
         raise UserError(f"{log.where} holds no observations. Add a row for each.")
@@ -133,7 +136,18 @@ def _from_log(log: Log, wanted: Wanted) -> States:
     if "reward" in rows and np.isnan(rows["reward"]).any():
         place = reader.place(rows, int(np.isnan(rows["reward"]).any(1).argmax()))
         raise UserError(f"In {place}, {roles['reward'][0]} is empty or NaN. Label that row, or remove it.")
+    if "reward" in rows and not _labels(roles["reward"], log.where) and _counts_rows(rows["reward"]):
+        name = roles["reward"][0]
+        raise UserError(f"In {log.where}, {name} only counts the rows. Add a column reward, or call {name} that.")
     return _in_order(rows, wanted.column if wanted.column in rows else ({"observation", "pixels"} & set(rows)).pop())
+
+
+def _labels(names: Sequence[str], where: str) -> list[str]:
+    return usual("reward", names, where) or named_as("reward", names, {"reward": _LABELS})
+
+
+def _counts_rows(values: np.ndarray) -> bool:
+    return len(values) > 2 and not (values % 1).any() and bool((np.diff(np.sort(values, axis=None)) == 1).all())
 
 
 def _in_order(rows: Rows, column: str) -> States:
@@ -155,8 +169,9 @@ def _roles(names: Sequence[str], log: Log, wanted: Wanted) -> Roles:
     state = state or usual(wanted.column, names, where) or usual("observation", names, where)
     others = [name for name in names if name not in state]
     roles = {key: usual(key, others, where) for key in KEYS if wanted.column == "pixels"}  # for stacking frames
-    label = usual("reward", others, where) or named_as("reward", others, {"reward": _LABELS})
+    label = _labels(others, where)
     known = {*label, *(name for role in (*KEYS, "action") for name in usual(role, others, where))}
+    known |= {*usual_time(others), *filter(_IDENTIFIER.fullmatch, others)}
     rest = [name for name in others if name not in known]
     unnamed = all(name.isdecimal() for name in rest)
     if not rest + state or (not state and "," in wanted.original and not unnamed):

@@ -4,15 +4,21 @@ import json
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
+from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from pyarrow.fs import GcsFileSystem
 from s3 import CREDENTIALS, KEY, SECRET, Minio, free_port, uri
 from support import exorl_episode, tiny, write_exorl
 
@@ -20,6 +26,8 @@ import tdjepa_ray as tdj
 from tdjepa_ray.datasets.archives import open_archive
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.storage import Location, leases
+from tdjepa_ray.storage.outages import Outage
+from tdjepa_ray.storage.uris import Uri
 
 # Set while the tests are collected, so that the workers of the shared Ray inherit them.
 os.environ.update(CREDENTIALS)
@@ -77,6 +85,39 @@ def test_a_store_that_fails_in_mid_read_is_not_taken_for_a_corrupt_archive(s3, t
     with pytest.raises(tdj.TdjepaError, match="Cannot read"), file.open() as stream, open_archive(stream, file) as zip_:
         file.remove()
         zip_.read("observation.npy")
+
+
+def test_ctrl_c_in_an_upload_leaves_a_whole_object(s3):
+    (file := Location.of(s3("bucket/interrupted"))).write(b"old")
+
+    def interrupted(*arguments, **options):
+        stream = file.filesystem.open_output_stream(*arguments, **options)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.1)
+        return stream
+
+    with pytest.raises(KeyboardInterrupt):
+        replace(file, filesystem=SimpleNamespace(type_name="s3", open_output_stream=interrupted)).write(b"new")
+    assert file.read() == b"new"
+    file.move(moved := file.parent / "aside" / "interrupted")
+    assert (file.exists(), moved.read()) == (False, b"new")
+
+
+@pytest.mark.parametrize(("status", "passing"), [(503, True), (500, True), (429, True), (None, True), (403, False)])
+def test_an_outage_of_google_cloud_storage_is_told_from_a_refusal(status, passing):
+    class Failing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if status:  # or else the connection is dropped
+                self.send_error(status)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Failing) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        options = {"endpoint_override": f"127.0.0.1:{server.server_port}", "scheme": "http"}
+        store = GcsFileSystem(anonymous=True, retry_time_limit=timedelta(milliseconds=1), **options)
+        with pytest.raises(tdj.TdjepaError) as caught:
+            Location(store, "bucket/file", Uri.parse("gs://bucket/file")).read()
+        server.shutdown()
+    assert isinstance(caught.value, Outage) == passing
 
 
 def test_a_claim_that_wrote_nothing_leaves_nothing(s3):

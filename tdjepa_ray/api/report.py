@@ -9,6 +9,7 @@ from tdjepa_ray.reporting.findings import Findings
 from tdjepa_ray.reporting.page import as_html
 from tdjepa_ray.reporting.reading import read_results
 from tdjepa_ray.storage import Location, Where
+from tdjepa_ray.storage.regenerated import rewrite
 
 _SIGNATURES = dict.fromkeys(("html", "md", "tex"), SIGNATURE) | {"csv": ",".join(records.COLUMNS[:5])}
 _SIGNED_WITHIN = 100  # bytes
@@ -29,8 +30,7 @@ def report(folder: Where) -> dict[str, Any]:
         "md": documents.as_markdown(findings),
         "tex": documents.as_latex(findings),
     }
-    for kind, text in texts.items():
-        files[kind].write(text.encode(errors="replace"))
+    rewrite({files[kind].name: text.encode(errors="replace") for kind, text in texts.items()}, place / ".report.json")
     main = [*tables.zero_shot(findings), *map(tables.finetuning, findings.panels)]
     return {
         "title": findings.title or place.name,

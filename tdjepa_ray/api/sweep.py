@@ -44,6 +44,7 @@ def sweep(
     `data` replaces the folder that the file's datasets are relative to. A dry run writes nothing.
     """
     file, folder = read_sweep(config), SweepFolder(Location.of(out))
+    folder.check_ours()
     inputs = Inputs(folder.folder, None if data is None else Location.of(data))
     specs = expand(file, inputs)
     if dry_run:

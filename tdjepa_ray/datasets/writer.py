@@ -110,7 +110,7 @@ class DatasetWriter:
         elif (folder / PLAN).exists():
             self._check_origin((folder / PLAN).read_model(Origin), "an unfinished dataset")
             for index in self._shards:
-                if self.file(index).exists():
+                if self.file(index).size():  # an interrupted upload may have left it empty
                     self.summaries[index] = read_summary(self.file(index))
         else:
             (folder / PLAN).write_model(recipe.origin)

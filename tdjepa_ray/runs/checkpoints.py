@@ -48,13 +48,17 @@ class Checkpoints:
                 raise CorruptCheckpoint(f"The checkpoint at step {step} is corrupt: {place / name} has changed.")
         return files
 
-    def discard_after(self, last: int) -> None:
-        """Remove later checkpoints, which are unfinished or corrupt."""
-        for step in self._begun():
-            if step > last:
-                for name in (_MARKER, WEIGHTS, TRAINING, OPEN_EPISODES):
-                    (self._place(step) / name).remove()
-                self._place(step).remove_if_empty()
+    def with_weights(self) -> list[int]:
+        """Those that hold an agent, complete or not."""
+        return [step for step in self._begun() if (self._place(step) / WEIGHTS).exists()]
+
+    def move_after(self, last: int, target: Location) -> None:
+        """Move later checkpoints out of the way. They are unfinished or corrupt, but their weights may be intact."""
+        for place in (self._place(step) for step in self._begun() if step > last):
+            for name in (_MARKER, WEIGHTS, TRAINING, OPEN_EPISODES):
+                if (place / name).exists():
+                    (place / name).move(target / place.name / name)
+            place.remove_if_empty()
 
     def _begun(self) -> list[int]:
         return sorted(int(child.name) for child in self.folder.children() if child.name.isdecimal())

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import pydantic
 
 from tdjepa_ray.datasets.manifest import Frozen
+from tdjepa_ray.errors import UserError
 from tdjepa_ray.storage import Location
 from tdjepa_ray.versions import check_format_version
 
@@ -56,6 +57,14 @@ class SweepFolder:
     @property
     def listing_file(self) -> Location:
         return self.folder / SWEEP
+
+    def check_ours(self) -> None:
+        """A user's own file may have the name of the listing, and must not be replaced."""
+        if self.folder.is_folder() and self.listing_file.exists():
+            try:
+                self.listing_file.read_model(Listing)
+            except UserError as error:
+                raise UserError(f"{error} A sweep would replace it. Move it, or name another --out.") from None
 
     def run_folder(self, name: str) -> Location:
         return self.folder / "trials" / name

@@ -26,6 +26,7 @@ class RunWriter:
         (self.run.folder / CONFIG).write_model(self.run.config)
 
     def begin(self, sample: Rows) -> None:
+        self._check_not_lost()
         self.write_config()
         if not self.run.sample_file.exists():
             self.run.sample_file.write(to_parquet(sample))
@@ -34,7 +35,7 @@ class RunWriter:
         """Bring the folder back to its last sound checkpoint, and return that. A new run has none, at step 0."""
         step, files = self._last_sound_checkpoint()
         committed = -1 if files is None else step
-        self.run.checkpoints.discard_after(committed)
+        self._set_aside_after(committed)
         logs = self.run.metrics, self.run.evaluations
         metrics, evaluations = ([line for line in log.read() if line["step"] <= committed] for log in logs)
         self._metrics = Growing(self.run.metrics.file, encode_lines(metrics))
@@ -81,6 +82,30 @@ class RunWriter:
         for file in (self._metrics, self._evaluations, self._events):
             file.flush()
         self._flushed = time.monotonic()
+
+    def _check_not_lost(self) -> None:
+        """Step 0 is saved before any other is logged, so a crash never leaves progress without a checkpoint."""
+        run = self.run
+        if run.checkpoints.steps():
+            return
+        logged = [line["step"] for log in (run.metrics, run.evaluations) for line in log.read()]
+        if reached := max([0, *logged, *run.checkpoints.with_weights()]):
+            raise UserError(
+                f"{run.folder} was trained to step {reached}, but has no complete checkpoint to continue from. "
+                f"Restore {run.checkpoints.folder}, or train into a new folder."
+            )
+
+    def _set_aside_after(self, committed: int) -> None:
+        """Training may not give the same weights again, so they are kept, with the logs that describe them."""
+        run, folder = self.run, self.run.folder / "set-aside"
+        numbers = [int(child.name) for child in folder.children() if child.name.isdecimal()]
+        target = folder / str(max(numbers, default=0) + 1)
+        if steps := [str(step) for step in run.checkpoints.with_weights() if step > committed]:
+            logger.warning("Training cannot continue from step %s. Those files go to %s.", ", ".join(steps), target)
+            for file in (run.metrics.file, run.evaluations.file):
+                if file.exists():
+                    (target / file.name).write(file.read())
+        run.checkpoints.move_after(committed, target)
 
     def _last_sound_checkpoint(self) -> tuple[int, dict[str, bytes] | None]:
         steps = self.run.checkpoints.steps()

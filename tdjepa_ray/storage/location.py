@@ -4,7 +4,9 @@ import errno
 import os
 import posixpath
 import shutil
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +19,7 @@ from pyarrow import fs
 from tdjepa_ray.errors import TdjepaError, UserError
 from tdjepa_ray.storage import leases
 from tdjepa_ray.storage.outages import Outage, repeatable
-from tdjepa_ray.storage.uris import Uri, remedy
+from tdjepa_ray.storage.uris import Uri, is_passing, remedy
 
 Writer = Callable[[bytes | memoryview], None]
 
@@ -146,7 +148,10 @@ class Location:
 
     def move(self, target: Location) -> None:
         """Rename this file, within its filesystem."""
+        leases.check(self)
         with target._explaining("write"):
+            if not self._is_object:
+                self.filesystem.create_dir(target.parent.path)
             self.filesystem.move(self.path, target.path)
             if self.is_local:
                 _sync_folder(target.parent.path)
@@ -234,6 +239,14 @@ class Location:
                 write(content)
             return
         leases.check(self)
+        if threading.current_thread() is not threading.main_thread():
+            self._upload(content)
+            return
+        # Closing a stream commits it, so Ctrl-C would leave an empty object. Signals reach only the main thread.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(self._upload, content).result()
+
+    def _upload(self, content: bytes | memoryview) -> None:
         with self._explaining("write"):
             if not self._is_object:
                 self.filesystem.create_dir(self.parent.path)
@@ -268,7 +281,7 @@ class Location:
             number = errno.ENOENT if isinstance(error, FileNotFoundError) else getattr(error, "errno", None)
             kind = _MACHINE_FAULTS.get(number or 0, UserError)
             cause = f"{os.strerror(number) if number else error}."
-            if not number and not self.is_local:
+            if not self.is_local and (not number or is_passing(error)):
                 kind, cause = remedy(error)
             raise kind(f"Cannot {verb} {self}: {cause}") from None
 

@@ -16,6 +16,7 @@ _SECRET = re.compile(r"//[^/]*:.*@|[?&][\w-]*(sig|signature|secret|token|passwor
 _UNESCAPED = ("fsspec+", "hf://")  # pyarrow hands these to fsspec, which takes a path letter for letter
 _REFUSALS = ("ACCESS_DENIED", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT_MATCH", "PERMISSION_DENIED")
 _PASSING = ("SERVICE_UNAVAILABLE", "SLOW_DOWN", "INTERNAL_FAILURE", "REQUEST_TIMEOUT", "HTTP status 5")
+_GOOGLE_PASSING = re.compile(r"cloud::Status\((UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|INTERNAL)\b")
 _CREDENTIALS = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for S3"
 
 
@@ -60,7 +61,12 @@ def remedy(error: Exception) -> tuple[type[TdjepaError], str]:
         return UserError, f"access is denied. Check the credentials ({_CREDENTIALS}) and what they allow."
     if "NETWORK_CONNECTION" in str(error):
         return Outage, "the store does not answer. Check its endpoint, its scheme and the network."
-    return Outage if any(code in str(error) for code in _PASSING) else TdjepaError, _sentence(error)
+    return Outage if is_passing(error) else TdjepaError, _sentence(error)
+
+
+def is_passing(error: Exception) -> bool:
+    """Whether the store is only away or busy."""
+    return any(code in str(error) for code in _PASSING) or bool(_GOOGLE_PASSING.search(str(error)))
 
 
 def _escaped(address: str, path: str, keep: str) -> str:

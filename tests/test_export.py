@@ -93,8 +93,11 @@ class Dials(gymnasium.Env):
 
 
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
-@pytest.mark.parametrize(("method", "actor"), [("td-jepa", "gaussian"), ("td-jepa", "pixels"), ("td3", "gaussian")])
-def test_an_env_runner_acts_with_the_module_as_the_policy_does(method, actor, tmp_path):
+@pytest.mark.parametrize(
+    ("method", "actor", "options"),
+    [("td-jepa", "gaussian", {}), ("td-jepa", "pixels", {}), ("td3", "gaussian", {"normalize_actions": False})],
+)
+def test_an_env_runner_acts_with_the_module_as_the_policy_does(method, actor, options, tmp_path):
     from ray.rllib.algorithms.ppo import PPOConfig
     from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
     from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
@@ -102,9 +105,8 @@ def test_an_env_runner_acts_with_the_module_as_the_policy_does(method, actor, tm
     agent, pixels = toy_agent(method, actor), actor == "pixels"
     module = tdj.rl_module(write_run(agent, tmp_path / "run"), reward=first_entry if agent.zero_shot else None)
     module = RLModule.from_checkpoint(module.save_to_path(tmp_path / "module"))
-    config = PPOConfig().environment(Dials, env_config={"pixels": pixels}, normalize_actions=False).debugging(seed=0)
+    config = PPOConfig().environment(Dials, env_config={"pixels": pixels}, **options).debugging(seed=0)
     runner = SingleAgentEnvRunner(config=config.rl_module(rl_module_spec=RLModuleSpec.from_module(module)))
-    runner.set_state({"rl_module": module.get_state()})
     for explore in (False, True):
         [episode] = runner.sample(num_timesteps=100, explore=explore)
         seen, got = np.array(episode.get_observations()[:-1]), [info["got"] for info in episode.get_infos()[1:]]

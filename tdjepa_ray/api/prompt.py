@@ -70,6 +70,5 @@ def rl_module(run: Where, *, checkpoint: int | None = None, inference: str | Non
 
     agent = load(run, checkpoint, inference)
     z = agent.policy(**asked).z
-    module = PolicyModule(model_config=PolicyModule.spec(agent.config).model_config)
-    module.set_state({"z": z} | {f"agent.{name}": value for name, value in agent.network.weights().items()})
-    return module
+    weights = {f"agent.{name}": value for name, value in agent.network.weights().items()}
+    return PolicyModule.exported(agent.config, {"z": z} | weights)

@@ -6,8 +6,10 @@ FROM python:3.14-slim
 RUN useradd --create-home --uid 1000 ray
 WORKDIR /opt/tdjepa-ray
 # A container reads no ~/.bashrc, so this repeats environment.sh. `graphics` brings in NVIDIA's EGL library.
+# GKE mounts the driver under /usr/local/nvidia, and leaves it to the image to look there.
 ENV HOME=/home/ray \
-    PATH=/opt/tdjepa-ray/.venv/bin:$PATH \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PATH=/opt/tdjepa-ray/.venv/bin:$PATH:/usr/local/nvidia/bin \
     RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/ \

@@ -50,6 +50,7 @@ class Handler(BaseHTTPRequestHandler):
 def host(tmp_path, monkeypatch):
     """Serves `files`. Each of `limits` breaks one response off after that many bytes, and 0 refuses one."""
     monkeypatch.setenv("TDJEPA_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("tdjepa_ray.collection.download.PAUSES", ())
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         vars(server).update(files={}, requests=[], limits=[], ranges=True, etags=True)
         server.url, server.handle_error = f"http://127.0.0.1:{server.server_port}", lambda *arguments: None
@@ -109,7 +110,7 @@ def rows_of(folder):
 
 
 def test_the_13_datasets_have_their_published_addresses():
-    addresses = {name: f"{each.host}/{each.archive(False)}" for name, each in published.PUBLISHED.items()}
+    addresses = {name: f"{each.hosts[0]}/{each.archive(False)}" for name, each in published.PUBLISHED.items()}
     assert len(set(addresses.values())) == 13
     assert addresses["pointmass"] == "https://dl.fbaipublicfiles.com/exorl/point_mass_maze/rnd.zip"
     assert addresses["scene-play-v0"] == "https://rail.eecs.berkeley.edu/datasets/ogbench/scene-play-v0.npz"
@@ -143,6 +144,28 @@ def test_a_download_that_cannot_continue_starts_again(host, ranges, etags, chang
     interrupted(host)
     host.files["/a.zip"] = changed
     assert download(host) == changed
+
+
+def test_a_download_waits_ever_longer_but_not_for_a_missing_file(host, monkeypatch):
+    pauses = []
+    monkeypatch.setattr("tdjepa_ray.collection.download.PAUSES", (1, 2, 4))
+    monkeypatch.setattr("tdjepa_ray.collection.download.time", SimpleNamespace(sleep=pauses.append))
+    with pytest.raises(tdj.UserError, match="404"):
+        download(host)
+    host.files["/a.zip"], host.limits = CONTENT, [0, 0, 0, 0, 0, 0, 2**18, 0]
+    with pytest.raises(tdj.TdjepaError, match="503"):
+        download(host)
+    assert (download(host), pauses) == (CONTENT, [1, 2, 4, 1, 2, 1])
+
+
+def test_a_mirror_stands_in_for_a_host_that_is_down(host, tmp_path, monkeypatch):
+    monkeypatch.setattr(published, "_OGBENCH", tuple(f"{host.url}/{name}" for name in ("own", "few", "all")))
+    host.files, host.limits = {f"/{name}/cube-double-play-v0.npz": b"other" for name in ("own", "all")}, [0]
+    with pytest.raises(tdj.UserError, match=r"/all/cube-double.*SHA-256.*a73d1a33"):
+        tdj.data.fetch("cube-double", tmp_path / "data")
+    assert [path.split("/")[1] for path, _ in host.requests] == ["own", "few", "all"]
+    with pytest.raises(tdj.UserError, match=r"/own/scene.*404"):
+        tdj.data.fetch("scene", tmp_path / "data")
 
 
 def test_a_replay_follows_the_simulator_with_the_quadrupeds_action_mapping():

@@ -4,7 +4,8 @@ import hashlib
 import logging
 import math
 import re
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -24,8 +25,18 @@ RoomCheck = Callable[[Location, int, int], None]  # the file, its full size, and
 _CHUNK = 2**16
 _OVERLAP = 2**16  # bytes that are fetched again and compared, since not every server names a file's version
 _TIMEOUT = (10, 60)  # seconds to connect, and between two packets
+PAUSES = (1, 2, 4, 8, 16)  # seconds before each further try that follows one without progress
+_PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)  # and the server's own errors
 _STAMP = "download.json"
 _ELSEWHERE = "name a mirror or a downloaded file with --from"
+
+
+class _Unavailable(TdjepaError):
+    """The server does not give the file now. Another may."""
+
+
+class _Refused(_Unavailable, UserError):
+    pass
 
 
 class _Stamp(Frozen):
@@ -65,16 +76,20 @@ class Download:
         return cache_folder() / "downloads" / hashlib.sha256(self.url.encode()).hexdigest()[:16] / self.name
 
     def get(self, check_room: RoomCheck) -> Location:
-        """The whole file. A connection that breaks is made again, for as long as that gets further."""
+        """The whole file. A connection that breaks is made again, after ever longer pauses if it gets no further."""
         with self.file.parent.claim((_STAMP, self.name), "download"):
-            furthest = self._part.size()
+            furthest, pauses = self._part.size(), iter(PAUSES)
             while not self.file.exists():
                 try:
                     self._transfer(check_room)
                 except requests.RequestException as error:
-                    if self._part.size() <= furthest:
+                    if self._part.size() > furthest:
+                        furthest, pauses = self._part.size(), iter(PAUSES)
+                    elif _may_pass(error) and (pause := next(pauses, None)) is not None:
+                        logger.warning(f"Cannot download {self}: {_cause(error)}. Trying again in {pause} s.")
+                        time.sleep(pause)
+                    else:
                         raise self._failure(error) from None
-                    furthest = self._part.size()
         return self.file
 
     @property
@@ -124,19 +139,43 @@ class Download:
         return response
 
     def _failure(self, error: requests.RequestException) -> TdjepaError:
-        """The library's own messages repeat the whole address."""
         if isinstance(error, ValueError):
             return UserError(f"{self} is not a valid address. Check --from.")
-        if isinstance(error, requests.HTTPError) and error.response is not None:
-            cause = f"the server answers {error.response.status_code} {error.response.reason}"
-            if error.response.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
-                return UserError(f"Cannot download {self}: {cause}. Check the address, or {_ELSEWHERE}.")
+        failed = f"Cannot download {self}: {_cause(error)}."
+        if _may_pass(error):
+            return _Unavailable(f"{failed} Run the same command to continue, or {_ELSEWHERE}.")
+        return _Refused(f"{failed} Check the address, or {_ELSEWHERE}.")
+
+
+def first_available(downloads: Sequence[Download], check_room: RoomCheck) -> Download:
+    """Gets one of these copies of a file: the one of which most is here already, or else the first that answers."""
+    failures: list[_Unavailable] = []
+    for download in sorted(downloads, key=lambda each: -each.file.size() - each._part.size()):
+        if failures:
+            logger.warning(f"{failures[-1]} Trying {download}.")
+        try:
+            download.get(check_room)
+        except _Unavailable as error:
+            failures.append(error)
         else:
-            root: BaseException = error
-            while root.__context__:
-                root = root.__context__
-            cause = getattr(root, "strerror", None) or f"the connection failed ({type(root).__name__})"
-        return TdjepaError(f"Cannot download {self}: {cause}. Run the same command to continue, or {_ELSEWHERE}.")
+            return download
+    raise failures[0]
+
+
+def _may_pass(error: requests.RequestException) -> bool:
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return error.response.status_code in _PASSING or error.response.status_code >= HTTPStatus.INTERNAL_SERVER_ERROR
+    return not isinstance(error, ValueError)
+
+
+def _cause(error: requests.RequestException) -> str:
+    """The library's own messages repeat the whole address."""
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return f"the server answers {error.response.status_code} {error.response.reason}"
+    root: BaseException = error
+    while root.__context__:
+        root = root.__context__
+    return getattr(root, "strerror", None) or f"the connection failed ({type(root).__name__})"
 
 
 def sha256(file: Location) -> str:

@@ -12,7 +12,7 @@ from tdjepa_ray import domains
 from tdjepa_ray.api.data.inspecting import drift
 from tdjepa_ray.api.data.rendering import rendered
 from tdjepa_ray.api.data.writing import summary, write_dataset
-from tdjepa_ray.collection.download import Download, is_url, sha256
+from tdjepa_ray.collection.download import Download, first_available, is_url, sha256
 from tdjepa_ray.collection.excerpts import first_episodes
 from tdjepa_ray.collection.published import SHA256, Published, published
 from tdjepa_ray.collection.replay import replayed
@@ -67,15 +67,16 @@ def fetch(
     episodes = None if episodes is None else check_count("--episodes", episodes, 1, dataset.episodes)
     request = _Request(dataset, Location.of(out), pixels, episodes, replay and dataset.exorl_folder is not None)
     if not _is_finished(request):
-        _make(request, _place(request, from_), address)
+        _make(request, from_, address)
     finished = Dataset.open(request.out)
     return summary(finished) | {"drift": drift(finished)}
 
 
-def _make(request: _Request, place: Download | Location, address: str | None) -> None:
+def _make(request: _Request, from_: Where | None, address: str | None) -> None:
     if request.renders:
         backend()  # refuses now, and not after the download
-    file = place.get(partial(_check_room, request)) if isinstance(place, Download) else place
+    place = _obtained(request, from_)
+    file = place.file if isinstance(place, Download) else place
     _check_room(request, file, file.size(), 0)
     with _discarding(place, UserError):
         source = _source(request, file)
@@ -112,15 +113,19 @@ def _is_finished(request: _Request) -> bool:
     return finished
 
 
-def _place(request: _Request, from_: Where | None) -> Download | Location:
-    """A mirror has the layout of the host."""
-    where = request.dataset.host if from_ is None else from_
-    if isinstance(where, str) and is_url(where):
-        address, mark, query = where.partition("?")
-        if not address.lower().endswith((".zip", ".npz")):
-            address = f"{address.rstrip('/')}/{request.archive}"
-        return Download(address + mark + query, request.archive.replace("/", "-"))
-    place = Location.of(where)
+def _download(request: _Request, url: str) -> Download:
+    address, mark, query = url.partition("?")
+    if not address.lower().endswith((".zip", ".npz")):
+        address = f"{address.rstrip('/')}/{request.archive}"
+    return Download(address + mark + query, request.archive.replace("/", "-"))
+
+
+def _obtained(request: _Request, from_: Where | None) -> Download | Location:
+    """The finished download, or the user's file. A mirror has the layout of the host."""
+    if from_ is None or (isinstance(from_, str) and is_url(from_)):
+        urls = request.dataset.hosts if from_ is None else [str(from_)]
+        return first_available([_download(request, url) for url in urls], partial(_check_room, request))
+    place = Location.of(from_)
     file = place / request.archive if place.is_folder() else place
     if not file.exists():
         raise UserError(f"{file} does not exist. Give --from the archive, or a mirror that holds {request.archive}.")

@@ -75,7 +75,8 @@ def update_rate(learner: Learner, updates: int, rounds: int = 5) -> float:
 
 def time_updates(args: argparse.Namespace) -> dict[str, float]:
     name, pixels = args.domain or SUITES[args.suite], args.suite.endswith("pixels")
-    learner = learner_on_random_data(args.method, args.preset, name, args.device, pixels, precision=args.precision)
+    asked = {"precision": args.precision} | dict(each.split("=") for each in args.set)
+    learner = learner_on_random_data(args.method, args.preset, name, args.device, pixels, **asked)
     start = time.perf_counter()
     learner.start()
     return {"seconds_to_start": time.perf_counter() - start, "updates_per_second": update_rate(learner, args.updates)}
@@ -100,6 +101,7 @@ if __name__ == "__main__":
     parser.add_argument("--method", default="td-jepa")
     parser.add_argument("--preset", default="paper")
     parser.add_argument("--precision", default="auto")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--domain")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--updates", type=int, default=2)

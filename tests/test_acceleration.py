@@ -7,9 +7,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from toy import ACTORS, finish, new_learner
 
+from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.errors import TdjepaError
+from tdjepa_ray.methods import BUILT_IN, method_class
 from tdjepa_ray.networks.process import one_thread
-from tdjepa_ray.training.acceleration import accelerate
+from tdjepa_ray.training.acceleration import accelerate, compiling_pays
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.fixture
@@ -116,8 +120,28 @@ def test_inductor_with_bf16_passes_the_proof_and_trains():
     assert losses == pytest.approx([report.metrics["td"] for report in eager if report.metrics], rel=0.15)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("settings", [{}, ACTORS["pixels"], {"memory": 20_000}])
+@pytest.mark.parametrize(
+    ("preset", "pixels", "pays"),
+    [("small", False, False), ("small", True, False), ("paper", False, True), ("paper", True, True)],
+)
+def test_only_a_long_run_is_worth_compiling(preset, pixels, pays):
+    resolve, situation = method_class("td-jepa").resolve, Situation(preset, pixels=pixels)
+    assert compiling_pays(resolve(situation, {})) == pays
+    assert not compiling_pays(resolve(situation, {"steps": 1000}))
+
+
+@needs_gpu
+@pytest.mark.parametrize("senses", [{}, ACTORS["pixels"]], ids=["states", "pixels"])
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_every_method_passes_the_proof_as_a_cuda_graph_and_trains_with_fast(method, senses):
+    learner = new_learner(method, senses | {"steps": 20, "log_every": 10}, device="cuda", preset="fast")
+    assert isinstance(learner.run_update.__self__, torch.cuda.CUDAGraph)
+    first, second = (report.metrics["loss"] for report in finish(learner) if report.metrics)
+    assert first != second
+
+
+@needs_gpu
+@pytest.mark.parametrize("settings", [{}, {"compile": True}, ACTORS["pixels"], {"memory": 20_000}])
 @pytest.mark.parametrize("host", [False, True])
 def test_a_cuda_graph_draws_fresh_batches_and_resumes(settings, host):
     torch.compiler.reset()

@@ -60,15 +60,15 @@ def random_walks(episodes=200):
     return lengths, columns | {"terminated": np.zeros(len(observation), bool)}
 
 
-def new_learner(method, settings, checkpoint=None, host=False, device="cpu", initial=None):
+def new_learner(method, settings, checkpoint=None, host=False, device="cpu", initial=None, preset="small"):
     lengths, columns = random_walks()
     statistics = Statistics.of(columns["observation"])
     if settings.get("pixels"):
         columns["observation"] = draw(columns["observation"])
     config = RunConfig(
         method=method,
-        preset="small",
-        settings=method_class(method).resolve(Situation(domain="toy"), known_to(method, settings)).model_dump(),
+        preset=preset,
+        settings=method_class(method).resolve(Situation(preset, "toy"), known_to(method, settings)).model_dump(),
         tasks=None,
         data=DataFacts(
             location="",

@@ -40,7 +40,7 @@ class Settings(pydantic.BaseModel):
     inference_samples: int = Field(10_000, ge=1, le=1_000_000, description="labelled states that z is inferred from")
     clip: bool = Field(True, description="film the agent when training ends")
     precision: Literal["auto", "bf16", "float32"] = Field("auto", description="of hidden products; auto: bf16 on a GPU")
-    compile: bool | None = Field(None, description="compile the loss, and on a GPU capture the update; none: on a GPU")
+    compile: bool | None = Field(None, description="compile the loss; none: on a GPU, if the run is long enough")
     memory: Bytes | None = Field(None, description="the most that the data may take, such as 8GB; none: what is free")
     window_reuse: Rate = Field(16.0, description="draws of each transition while a window holds it")
     held_out: float = Field(0.0, ge=0, le=0.5, description="the share of transitions kept from training, up to 20,000")

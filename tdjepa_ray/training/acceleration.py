@@ -1,16 +1,20 @@
 """The same update in bf16, compiled and replayed as a CUDA graph, once it has proved equal to the eager step."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from tdjepa_ray.config.settings import Settings
 from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.training.update import Update
 
 _WARM_UP_STEPS = 3
+_BREAK_EVEN_STEPS = {False: 40_000, True: 15_000}  # by whether the input is frames; measured in docs/gpu.md
 _MOST_SHAPES = 100_000
+_GPU_OPTIONS: dict[str, Any] = {"combo_kernels": True}  # small independent kernels share a launch
 # bf16 keeps 8 bits, and a ReLU that it flips changes a gradient by more than that. A wrong graph is off by far more.
 _LOSS_TOLERANCE = 0.05
 _GRADIENT_TOLERANCE = 0.25
@@ -25,9 +29,18 @@ class Evidence(NamedTuple):
     steps: dict[str, Tensor]  # how far each network's weights moved
 
 
-def accelerate(update: Update, bf16: bool, compiled: bool, backend: str = "inductor") -> Callable[[], None]:
-    """A faster way to call `update`. Its state is left as it was found."""
-    if not (bf16 or compiled):
+def compiling_pays(settings: Settings) -> bool:
+    """On a GPU. It goes by the whole run's length and not by a clock, so that a resumed run rounds as before."""
+    return settings.steps >= _BREAK_EVEN_STEPS[settings.pixels]
+
+
+def accelerate(
+    update: Update, bf16: bool, compiled: bool, backend: str = "inductor", captured: bool = False
+) -> Callable[[], None]:
+    """A faster way to call `update`. Its state is left as it was found. A GPU captures whatever is compiled."""
+    on_gpu = update.agent.device.type == "cuda"
+    captured = on_gpu and (captured or compiled)
+    if not (bf16 or compiled or captured):
         return update
     start = update.state()
     expected = _observe(update, update, start)
@@ -38,9 +51,11 @@ def accelerate(update: Update, bf16: bool, compiled: bool, backend: str = "induc
         # A sweep's learner keeps the code of every shape that it has trained, for the next trial of that shape.
         with torch._dynamo.config.patch(recompile_limit=_MOST_SHAPES, accumulated_recompile_limit=_MOST_SHAPES):
             if compiled:
-                update.losses = torch.compile(update.agent.batch_losses, fullgraph=True, dynamic=False, backend=backend)
-                if update.agent.device.type == "cuda":
-                    step = _capture(update)
+                options = _GPU_OPTIONS if on_gpu and backend == "inductor" else None
+                compiler = partial(torch.compile, fullgraph=True, dynamic=False, backend=backend, options=options)
+                update.losses = compiler(update.agent.batch_losses)
+            if captured:
+                step = _capture(update)
             found = _observe(update, step, start)
     except RuntimeError as error:  # what torch raises for a missing compiler, a graph break or a failed capture
         cause = str(error).strip().partition("\n")[0]

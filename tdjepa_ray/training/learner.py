@@ -23,7 +23,7 @@ from tdjepa_ray.runs.checkpoints import TRAINING, WEIGHTS
 from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.seeding import derive_seed
-from tdjepa_ray.training.acceleration import accelerate
+from tdjepa_ray.training.acceleration import accelerate, compiling_pays
 from tdjepa_ray.training.buffer import ReplayBuffer, Store
 from tdjepa_ray.training.diagnostics import feature_ranks, held_out_errors
 from tdjepa_ray.training.feed import HostFeed
@@ -101,9 +101,9 @@ class Learner:
             self._held_out.draw_from(load.pane.stretches.moved(load.row))
         self.update = Update(self.agent, self._way_to_draw(), self.generator)
         # The proof runs on the initial weights. Trained ones have gradients near zero, which rounding would swamp.
-        self.run_update = accelerate(
-            self.update, bf16, on_gpu if self.settings.compile is None else self.settings.compile
-        )
+        asked = self.settings.compile
+        compiled = on_gpu and compiling_pays(self.settings) if asked is None else asked
+        self.run_update = accelerate(self.update, bf16, compiled, captured=asked is None)
         if state:
             self._restore(state)
         elif initial and isinstance(self.agent, Finetune):

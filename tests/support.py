@@ -23,6 +23,7 @@ TINY = {
     "task_size": 8,
     "state_size": 8,
     "log_every": 10,
+    "decay_steps": 7000,  # so that runs of any length share a schedule
     "eval_episodes": 1,
     "inference_samples": 500,
     "clip": False,

@@ -1,7 +1,7 @@
 """What the update step, the checkpoints and the policies know of a method."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import torch
@@ -112,10 +112,17 @@ class Agent(nn.Module):
         return {}
 
     @classmethod
-    def resolve(cls, situation: Situation, overrides: dict[str, Any]) -> Settings:
-        fields = cls.settings_class.model_fields
-        shared = {key: value for key, value in preset_values(situation).items() if key in fields}
-        return cls.settings_class.checked(shared | cls.defaults(situation) | overrides)
+    def resolve(
+        cls, situation: Situation, overrides: Mapping[str, Any], inherited: Mapping[str, Any] | None = None
+    ) -> Settings:
+        """The preset's values, then those `inherited` from another run, then the method's own, then the user's."""
+        shared = preset_values(situation) | dict(inherited or {})
+        usual = {key: shared[key] for key in shared.keys() & cls.settings_class.model_fields} | cls.defaults(situation)
+        settings = cls.settings_class.checked(usual | dict(overrides))
+        if "decay_steps" in overrides:
+            return settings
+        # The schedule keeps its shape in a run of any length.
+        return settings.model_copy(update={"decay_steps": -(-settings.decay_steps * settings.steps // usual["steps"])})
 
     @classmethod
     def fresh(cls, settings: Any, observation_shape: Shape, action_size: int, seed: int) -> Self:

@@ -88,7 +88,7 @@ class Finetune(SingleTaskAgent):
         if start.shares_encoder:
             before |= {f"state_{size}": before[f"task_{size}"] for size in ("size", "width", "depth")}
         inherited = {key: value for key, value in before.items() if key in FinetuneSettings.model_fields}
-        settings = cls.resolve(situation, inherited | cls.defaults(situation) | dict(explicit)).model_dump(mode="json")
+        settings = cls.resolve(situation, explicit, inherited).model_dump(mode="json")
         for key, value in inherited.items():
             if settings[key] != value and (key in _SHAPES or key.endswith(_SHAPE_ENDINGS)):
                 raise UserError(f"Fine-tuning keeps the networks, so {key} must stay {value}. Leave it out.")

@@ -176,6 +176,7 @@ def test_maze_data_has_the_published_lengths(cluster, tmp_path):
         (["scene", "--explorer", "stitch"], ["noise, rnd, scripted"]),
         (["walker", "--preset", "paper"], ["--explorer rnd"]),
         (["walker", "--explorer", "rnd", "--preset", "smal"], ["Did you mean 'small'"]),
+        (["walker", "--explorer", "rnd", "--preset", "fast"], ["fast", "small, paper"]),
         (["walker", "--walking-steps", 5], ["--walking-steps"]),
         (["walker", "--size", 32], ["Add --pixels"]),
     ],

@@ -1,4 +1,4 @@
-"""The `paper` preset against the authors' launch settings, written out here a second time."""
+"""The presets. `paper` is held against the authors' launch settings, written out here a second time."""
 
 import re
 from dataclasses import replace
@@ -14,6 +14,7 @@ from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.domains import DOMAINS
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import BUILT_IN, method_class
+from tdjepa_ray.methods.finetune import Finetune
 
 EVERYWHERE = {
     "task_size": 50, "learning_rate": 1e-4, "task_learning_rate": 1e-4, "goal_z_probability": 0.5, "noise_scale": 0.2,
@@ -94,6 +95,36 @@ def test_tuned_values_serve_only_the_domains_that_they_were_tuned_on(domain):
     settings = method_class("td-jepa").resolve(situation_of("small", domain), {})
     expected = (4000, 0.5) if domain in ("cheetah", "walker") else (7000, 0)
     assert (settings.steps, settings.linear_z_probability) == expected
+
+
+@pytest.mark.parametrize("pixels", [False, True])
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_fast_is_the_same_on_every_domain_and_its_rates_fall_to_the_end(method, pixels):
+    resolve = method_class(method).resolve
+    [settings] = {resolve(situation_of("fast", domain, pixels), {}) for domain in [*DOMAINS, "Pendulum-v1"]}
+    assert settings.decay_steps == settings.steps
+    assert resolve(situation_of("fast", None, pixels), {}) == settings.model_copy(update={"held_out": 0.05})
+
+
+@pytest.mark.parametrize(
+    ("method", "situation", "asked", "decay_steps"),
+    [
+        ("fb", Situation("small"), {"steps": "2e4"}, 20_000),
+        ("td-jepa", Situation("fast"), {"steps": 1}, 1),
+        ("td-jepa", Situation("small", "cheetah"), {"steps": 8000}, 6000),  # they end at three quarters of the run
+        ("td-jepa", Situation("paper"), {"steps": 8000}, 0),
+        ("td-jepa", Situation("fast"), {"steps": 8000, "decay_steps": 500}, 500),
+        ("td-jepa", Situation("fast"), {"steps": 8000, "decay_steps": 0}, 0),
+    ],
+)
+def test_rates_fall_with_the_steps_asked_for_unless_told_when(method, situation, asked, decay_steps):
+    assert method_class(method).resolve(situation, asked).decay_steps == decay_steps
+
+
+@pytest.mark.parametrize("preset", ["small", "fast"])
+def test_fine_tuning_has_a_schedule_of_its_own_length(preset):
+    start = new_learner("td-jepa", TINY, preset=preset).agent
+    assert Finetune.settings_after(start, Situation(preset), {"steps": 300})["decay_steps"] == 300
 
 
 def test_walker_networks_have_the_papers_sizes():

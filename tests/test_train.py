@@ -18,7 +18,8 @@ import tdjepa_ray as tdj
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.rows import from_table, to_table
 from tdjepa_ray.runs.run import Run
-from tdjepa_ray.runtime import placement
+from tdjepa_ray.runtime import placement, training
+from tdjepa_ray.runtime.nodes import NodeKind
 from tdjepa_ray.runtime.reading import LABEL, Reader
 from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.storage import Location
@@ -37,6 +38,27 @@ def run(cheetah_run, tmp_path):
 @pytest.fixture
 def train(tdjepa, cheetah_data, tmp_path):
     return lambda *options: tdjepa("train", "--data", cheetah_data, "--out", tmp_path / "run", *options)
+
+
+def test_a_new_run_is_fast_where_the_learner_gets_a_gpu_and_no_run_changes_its_preset(cheetah_data, run, monkeypatch):
+    class Planned(Exception):
+        pass
+
+    def planned(gpus_there, out="new", **options):
+        monkeypatch.setattr(placement, "possible_nodes", lambda: [NodeKind(cpus=8, gpus=gpus_there, count=1)])
+        with pytest.raises(Planned) as raised:
+            tdj.train(cheetah_data, run.with_name(out), steps=500, tasks="run", **options)
+        config = raised.value.args[0].run.config
+        assert (config.tasks, config.settings["steps"]) == (["run"], 500)
+        return config.preset, config.settings["decay_steps"]
+
+    def stop(job, request):
+        raise Planned(job)
+
+    monkeypatch.setattr(training, "train", stop)
+    assert planned(1) == ("fast", 500)
+    assert planned(0) == planned(1, preset="small") == planned(1, gpus=0) == ("small", 375)
+    assert planned(1, run.name) == ("small", tiny()["decay_steps"])
 
 
 def test_a_run_holds_its_logs_events_and_picture(cheetah_run):

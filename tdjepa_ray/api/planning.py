@@ -47,13 +47,14 @@ def _plan_run(
     preset = preset and Situation(preset.strip().lower()).preset
     if (folder / CONFIG).exists():
         return continued(Run.open(folder), dataset, method, preset, explicit)
-    config = _new(dataset, method or "td-jepa", preset or "small", explicit)
-    settings = config.typed_settings()
-    dataset.lengths(settings.episodes)
-    if settings.pixels and config.data.frame_shape:
-        with torch.device("meta"):  # frames too small for the trunk are found by building it
-            new_trunk(settings, config.data.frame_shape)
-    return config
+    return _new(dataset, method or "td-jepa", preset or "small", explicit)
+
+
+def with_preset(job: Job, preset: str, explicit: Mapping[str, Any]) -> Job:
+    """The job of a run that has not begun, with another preset beneath the user's settings."""
+    config = job.run.config
+    settings = _new(job.dataset, config.method, preset, explicit).settings
+    return replace(job, run=Run(job.run.folder, config.model_copy(update={"preset": preset, "settings": settings})))
 
 
 def plan_tasks(
@@ -90,22 +91,28 @@ def merge_settings(options: Mapping[str, Any], settings: Mapping[str, Any] | Non
 
 
 def situation_of(preset: str, domain: str | None, pixels: bool = False) -> Situation:
-    return Situation(preset, domain, domain in domains.DOMAINS and domains.DOMAINS[domain].suite == "ogbench", pixels)
+    ogbench = domain in domains.DOMAINS and domains.DOMAINS[domain].suite == "ogbench"
+    return Situation(preset, domain, ogbench and preset != "fast", pixels)  # `fast` is the same in every suite
 
 
 def _new(dataset: Dataset, method: str, preset: str, explicit: Mapping[str, Any]) -> RunConfig:
     columns, domain, resolve = dataset.manifest.columns, dataset.manifest.source.domain, method_class(method).resolve
-    pixels = resolve(situation_of(preset, domain, "observation" not in columns), dict(explicit)).pixels
+    pixels = resolve(situation_of(preset, domain, "observation" not in columns), explicit).pixels
     if pixels and "pixels" not in columns:
         raise UserError(f"{dataset.folder} has no frames. Leave out --pixels, or add them with `tdjepa data render`.")
     if not pixels and "observation" not in columns:
         raise UserError(f"{dataset.folder} has only frames, so pixels=false is not possible. Leave it out.")
+    settings, data = resolve(situation_of(preset, domain, pixels), explicit), DataFacts.of(dataset)
+    dataset.lengths(settings.episodes)
+    if pixels and data.frame_shape:
+        with torch.device("meta"):  # frames too small for the trunk are found by building it
+            new_trunk(settings, data.frame_shape)
     return RunConfig(
         method=method,
         preset=preset,
-        settings=resolve(situation_of(preset, domain, pixels), dict(explicit)).model_dump(mode="json"),
+        settings=settings.model_dump(mode="json"),
         tasks=None,
-        data=DataFacts.of(dataset),
+        data=data,
         versions=installed_versions(),
     )
 

@@ -1,6 +1,7 @@
 """What `train` and `finetune` share: carrying out a job, and summing it up."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tdjepa_ray.errors import UserError
@@ -28,8 +29,8 @@ class TrainResult:
     collected: str | None = None  # the dataset that an online run made
 
 
-def carry_out(job: Job, request: Request, address: str | None) -> TrainResult:
-    """The caller holds the run's folder."""
+def carry_out(job: Job, request: Request, address: str | None, on_gpu: Callable[[], Job] | None = None) -> TrainResult:
+    """The caller holds the run's folder. `on_gpu` gives the job to do instead if the learners get GPUs."""
     if job.tasks.domain is None and job.run.config.settings["eval_every"]:
         logger.warning("The run will not be evaluated. %s", job.tasks.absence)
     check_batch(job.run.config, request.learners)
@@ -37,8 +38,12 @@ def carry_out(job: Job, request: Request, address: str | None) -> TrainResult:
 
     from tdjepa_ray.runtime import training
     from tdjepa_ray.runtime.cluster import connect
+    from tdjepa_ray.runtime.placement import learner_bundle
 
     with connect(address, dashboard=True):
+        if on_gpu and learner_bundle(request)["GPU"]:
+            job = on_gpu()
+            logger.info("The cluster has a GPU, so the preset is %s.", job.run.config.preset)
         training.train(job, request)
     return _conclude(job)
 

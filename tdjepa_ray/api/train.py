@@ -1,10 +1,11 @@
 """`tdjepa train` and `tdjepa quickstart`."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from tdjepa_ray.api.data.collecting import collect
-from tdjepa_ray.api.planning import merge_settings, plan_training
+from tdjepa_ray.api.planning import merge_settings, plan_training, with_preset
 from tdjepa_ray.api.running import TrainResult, carry_out
 from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.datasets.dataset import Dataset
@@ -40,14 +41,17 @@ def train(
     gpus: int | None = None,
     address: str | None = None,
 ) -> TrainResult:
-    """Train one agent on a dataset, or continue the run in `out`. New runs default to `td-jepa` and `small`."""
+    """Train one agent on a dataset, or continue the run in `out`.
+
+    New runs default to `td-jepa`, with the preset `fast` on a GPU and `small` on a CPU.
+    """
     options = {"episodes": episodes, "steps": steps, "eval_every": eval_every, "checkpoint_every": checkpoint_every}
     explicit = merge_settings(options | {"seed": seed, "memory": memory, "pixels": pixels or None}, set)
     request, dataset, folder = Request(cpus, gpus, learners), Dataset.open(data), Location.of(out)
     with folder.claim((CONFIG,), "run"):
-        return carry_out(
-            plan_training(folder, dataset, method, preset, explicit, tasks, rewards, env), request, address
-        )
+        job = plan_training(folder, dataset, method, preset, explicit, tasks, rewards, env)
+        chosen = preset or (folder / CONFIG).exists()
+        return carry_out(job, request, address, on_gpu=None if chosen else partial(with_preset, job, "fast", explicit))
 
 
 def quickstart(
@@ -61,4 +65,4 @@ def quickstart(
 
     with connect(address, dashboard=True):
         collect(_QUICKSTART_DOMAIN, _QUICKSTART_EPISODES, folder / "data", seed=seed)
-        return train(folder / "data", folder / "run", seed=seed, set=set)
+        return train(folder / "data", folder / "run", preset="small", seed=seed, set=set)

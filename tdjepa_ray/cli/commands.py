@@ -68,7 +68,7 @@ def train(
     dataset: Annotated[str, Option("--data", metavar="DIR", help="The dataset.")],
     out: RunOut,
     method: Annotated[str | None, Option(help="td-jepa (default), or one of docs/methods.md.")] = None,
-    preset: Annotated[str | None, Option(help="small (default) or paper.")] = None,
+    preset: Annotated[str | None, Option(help="small (CPU default), fast (GPU default) or paper.")] = None,
     pixels: Annotated[bool, Option("--pixels", help="Learn from frames. Default: if the data has no states.")] = False,
     tasks: Tasks = None,
     rewards: Rewards = None,

@@ -5,7 +5,7 @@ from typing import Any
 
 from tdjepa_ray.errors import unknown
 
-PRESETS = ("small", "paper")
+PRESETS = ("small", "fast", "paper")
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,10 @@ class Situation:
     def paper(self) -> bool:
         return self.preset == "paper"
 
+    @property
+    def fast(self) -> bool:
+        return self.preset == "fast"
+
     def by_suite[T](self, dmc: T, navigation: T, manipulation: T) -> T:
         if not self.ogbench:
             return dmc
@@ -33,13 +37,15 @@ class Situation:
 
 def preset_values(situation: Situation) -> dict[str, Any]:
     """A value for every shared setting that has no default. Each method takes those that it has."""
-    values = _paper(situation)
+    values = {"pixels": situation.pixels, "held_out": 0.0 if situation.domain else 0.05}
+    if situation.fast:
+        return values | _FAST | (_FAST_PIXELS if situation.pixels else {})
+    values |= _paper(situation)
     return values if situation.paper else values | _SMALL | (_SMALL_PIXELS if situation.pixels else {})
 
 
 def _paper(situation: Situation) -> dict[str, Any]:
     values = _PAPER_DMC | (_PAPER_OGBENCH if situation.ogbench else {})
-    values |= {"pixels": situation.pixels, "held_out": 0.0 if situation.domain else 0.05}
     values["bc_weight"] = situation.by_suite(0.0, 0.3, 3.0)
     if situation.pixels:
         values |= {"state_depth": 0, "state_size": 256}
@@ -143,3 +149,20 @@ _SMALL_PIXELS: dict[str, Any] = {
     "trunk_halvings": 2,
     "trunk_size": 64,
 }
+
+_FAST: dict[str, Any] = _PAPER_DMC | {
+    "steps": 100_000,
+    "decay_steps": 100_000,
+    "eval_every": 20_000,
+    "checkpoint_every": 20_000,
+    "log_every": 2000,
+    "target_rate": 0.01,
+    "learning_rate": 5e-4,
+    "bc_weight": 0.0,
+    "saturation_weight": 0.01,
+    "standardise": True,
+    "successor_width": 512,
+    "actor_width": 512,
+}
+
+_FAST_PIXELS: dict[str, Any] = {"batch_size": 256, "eval_episodes": 4}

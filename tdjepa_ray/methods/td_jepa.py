@@ -48,7 +48,9 @@ class TdJepa(ZeroShotAgent):
         values = family_defaults(situation) | {"state_ortho_weight": situation.by_suite(0.1, 1.0, 1.0)}
         if situation.paper or situation.ogbench or situation.pixels:
             return values
-        return values | {"inference": "weighted"} | (TUNED if situation.domain in _TUNED_ON else {})
+        return (
+            values | {"inference": "weighted"} | (TUNED if situation.domain in _TUNED_ON and not situation.fast else {})
+        )
 
     def build(self) -> None:
         super().build()

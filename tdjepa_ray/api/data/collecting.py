@@ -9,7 +9,6 @@ from tdjepa_ray.api.data.rendering import FRAME_SIZES, rendered
 from tdjepa_ray.api.data.writing import summary, write_dataset
 from tdjepa_ray.collection import noise, scripted
 from tdjepa_ray.collection.recording import Episode
-from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.datasets.manifest import Origin
 from tdjepa_ray.datasets.rows import Rows, check_finite, join_episodes
 from tdjepa_ray.datasets.writer import SHARD_BYTES, DatasetWriter, Job, Recipe
@@ -18,6 +17,7 @@ from tdjepa_ray.storage import Location, Where
 
 _MAZE_EXPLORERS = ("navigate", "stitch", "explore")
 _EXPLORERS = ("noise", "rnd", "scripted", *_MAZE_EXPLORERS)
+_RND_SIZES = ("small", "paper")
 _EPISODES_PER_SHARD = {"scripted": 10}
 _USUAL_EPISODES_PER_SHARD = 50
 _ROWS_PER_SHARD = 50_000
@@ -70,7 +70,9 @@ def _explorer_details(domain: domains.Domain, explorer: str, preset: str | None,
         raise UserError(f"--walking-steps is for the explorers {', '.join(_MAZE_EXPLORERS)}. Leave it out.")
     if explorer in _MAZE_EXPLORERS:
         return {"walking_steps": check_count("--walking-steps", _WALKING_STEPS if steps is None else steps, 1, 10**7)}
-    return {"preset": Situation((preset or "small").strip().lower()).preset} if explorer == "rnd" else {}
+    if (size := (preset or "small").strip().lower()) not in _RND_SIZES:
+        raise unknown("preset", size, _RND_SIZES)
+    return {"preset": size} if explorer == "rnd" else {}
 
 
 def _collect(domain: domains.Domain, details: dict[str, Any], address: str | None, out: Where) -> dict[str, Any]:

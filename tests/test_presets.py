@@ -106,6 +106,12 @@ def test_fast_is_the_same_on_every_domain_and_its_rates_fall_to_the_end(method, 
     assert resolve(situation_of("fast", None, pixels), {}) == settings.model_copy(update={"held_out": 0.05})
 
 
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_every_method_clones_with_fast_on_narrow_data_only(method):
+    resolve = method_class(method).resolve
+    assert resolve(Situation("fast", narrow=True), {}).bc_weight > resolve(Situation("fast"), {}).bc_weight == 0
+
+
 @pytest.mark.parametrize(
     ("method", "situation", "asked", "decay_steps"),
     [

@@ -19,6 +19,7 @@ from tdjepa_ray.runs.config import DataFacts, RunConfig
 from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.runtime.job import Job
 from tdjepa_ray.storage import Location
+from tdjepa_ray.training.coverage import is_narrow
 from tdjepa_ray.versions import installed_versions
 
 
@@ -102,7 +103,9 @@ def _new(dataset: Dataset, method: str, preset: str, explicit: Mapping[str, Any]
         raise UserError(f"{dataset.folder} has no frames. Leave out --pixels, or add them with `tdjepa data render`.")
     if not pixels and "observation" not in columns:
         raise UserError(f"{dataset.folder} has only frames, so pixels=false is not possible. Leave it out.")
-    settings, data = resolve(situation_of(preset, domain, pixels), explicit), DataFacts.of(dataset)
+    situation = situation_of(preset, domain, pixels)
+    situation = replace(situation, narrow=situation.fast and is_narrow(dataset))
+    settings, data = resolve(situation, explicit), DataFacts.of(dataset)
     dataset.lengths(settings.episodes)
     if pixels and data.frame_shape:
         with torch.device("meta"):  # frames too small for the trunk are found by building it

@@ -43,7 +43,9 @@ def carry_out(job: Job, request: Request, address: str | None, on_gpu: Callable[
     with connect(address, dashboard=True):
         if on_gpu and learner_bundle(request)["GPU"]:
             job = on_gpu()
-            logger.info("The cluster has a GPU, so the preset is %s.", job.run.config.preset)
+            preset, cloning = job.run.config.preset, job.run.config.settings["bc_weight"]
+            logger.info("The cluster has a GPU, so the preset is %s, with bc_weight=%g for this data.", preset, cloning)
+            check_batch(job.run.config, request.learners)
         training.train(job, request)
     return _conclude(job)
 

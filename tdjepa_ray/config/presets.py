@@ -16,6 +16,7 @@ class Situation:
     domain: str | None = None
     ogbench: bool = False
     pixels: bool = False
+    narrow: bool = False  # the data tried few actions in each state
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
@@ -39,7 +40,7 @@ def preset_values(situation: Situation) -> dict[str, Any]:
     """A value for every shared setting that has no default. Each method takes those that it has."""
     values = {"pixels": situation.pixels, "held_out": 0.0 if situation.domain else 0.05}
     if situation.fast:
-        return values | _FAST | (_FAST_PIXELS if situation.pixels else {})
+        return values | _FAST | (_FAST_NARROW if situation.narrow else {}) | (_FAST_PIXELS if situation.pixels else {})
     values |= _paper(situation)
     return values if situation.paper else values | _SMALL | (_SMALL_PIXELS if situation.pixels else {})
 
@@ -164,5 +165,7 @@ _FAST: dict[str, Any] = _PAPER_DMC | {
     "successor_width": 512,
     "actor_width": 512,
 }
+
+_FAST_NARROW: dict[str, Any] = {"actor": "flow", "actor_input": "trunk", "bc_weight": 3.0, "batch_size": 256}
 
 _FAST_PIXELS: dict[str, Any] = {"batch_size": 256, "eval_episodes": 4}

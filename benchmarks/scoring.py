@@ -14,7 +14,7 @@ SEEDS, DATA, TARGET = [11, 12, 13, 14], {"episodes": 200, "seed": 10}, 600
 
 def time_to_score(bench: Bench) -> Table:
     """CPU time to a mean return of 600 on 200 self-collected cheetah episodes, scored every 500 updates"""
-    settings = {"steps": 6000, "eval_every": 500, "clip": False}
+    settings = {"steps": 6000, "decay_steps": 3000, "eval_every": 500, "clip": False}
     runs = bench.sweep("runs", collect={"cheetah": DATA}, seeds=SEEDS, set=settings)
     ours = on_one_core([*BARE, "update", "--preset", "small", "--domain", "cheetah", "--updates", 200])
     theirs = on_one_core([*bench.peer, "update", "--suite", "dmc-state", "--updates", 2]) if bench.peer else None

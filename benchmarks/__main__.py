@@ -9,6 +9,7 @@ import torch
 
 from benchmarks import (
     collection,
+    controlling,
     features,
     finetuning,
     importing,
@@ -45,6 +46,7 @@ LONG = {
     "window-memory": window.window_memory,
     "sweep-overhead": sweeping.overhead,
     "demo": sweeping.demo,
+    "control": controlling.control,
     "goals": prompting.goals,
     "demonstrations": prompting.demonstrations,
     "finetuning": finetuning.finetuning,

@@ -135,7 +135,7 @@ def _timings(preset: str, pixels: bool) -> dict[str, float]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     with tempfile.TemporaryDirectory() as folder:
-        agent.export(agent.policy("run"), Path(folder) / "policy.onnx")
+        agent.export(agent.policy("run"), Path(folder) / "policy.onnx", force=True)
         session = onnxruntime.InferenceSession(Path(folder) / "policy.onnx", options)
     one = {"observation": observations(agent.sample, np.arange(1), pixels)}
     actions = timeit.repeat(lambda: session.run(None, one), number=1, repeat=1000, timer=time.process_time)

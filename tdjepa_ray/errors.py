@@ -17,6 +17,12 @@ class UserError(TdjepaError, ValueError):
     exit_status = 2
 
 
+class Refused(UserError):
+    """A policy that would do harm, and so was not exported."""
+
+    result: dict[str, object]  # from `prompt`: what it would have returned, with the forecast
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a name that is not among `known`, with the nearest one as a suggestion."""
     choices = list(known)

@@ -37,7 +37,7 @@ def toy_agent(method="td-jepa", actor="gaussian"):
 def write_run(agent, folder):
     writer = RunWriter(Run(Location.of(folder), agent.config))
     writer.begin(agent.sample)
-    writer.run.checkpoints.write(0, {WEIGHTS: safetensors.torch.save(agent.network.weights())})
+    writer.run.checkpoints.write(agent.step, {WEIGHTS: safetensors.torch.save(agent.network.weights())})
     return folder
 
 

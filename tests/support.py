@@ -27,6 +27,7 @@ TINY = {
     "eval_episodes": 1,
     "inference_samples": 500,
     "clip": False,
+    "predictor_updates": 50,
 }
 
 

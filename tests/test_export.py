@@ -26,7 +26,7 @@ def policy_of(agent):
 def test_the_file_alone_acts_as_the_policy_on_a_batch_of_any_size(method, actor, tmp_path):
     agent, file = toy_agent(method, actor), tmp_path / "policy.onnx"
     policy = policy_of(agent)
-    assert agent.export(policy, file) < 1e-4
+    assert agent.export(policy, file, force=True) < 1e-4
     assert list(tmp_path.iterdir()) == [file]
     assert b"tdjepa_ray/" not in file.read_bytes()
     onnx.checker.check_model(file, full_check=True)
@@ -35,7 +35,7 @@ def test_the_file_alone_acts_as_the_policy_on_a_batch_of_any_size(method, actor,
     for count in (1, 2000):
         states = agent.sample["observation"][:count]
         stacks = np.tile(toy.draw(states), 2)
-        action, *noise = session.run(None, {"observation": stacks if actor == "pixels" else states})
+        action, *noise, trusted = session.run(None, {"observation": stacks if actor == "pixels" else states})
         if actor == "flow":
             unit = agent.network.act(
                 torch.tensor(states), torch.tensor(policy.z).expand(count, -1), torch.tensor(noise[0])
@@ -45,6 +45,7 @@ def test_the_file_alone_acts_as_the_policy_on_a_batch_of_any_size(method, actor,
             policy.reset()
             expected = policy(toy.draw(states) if actor == "pixels" else states)
         assert action == pytest.approx(expected, abs=1e-3)
+        assert trusted.all()
         assert ((action >= LOW) & (action <= HIGH)).all()
     if actor == "flow":
         assert (noise[0].mean(), noise[0].std()) == pytest.approx((0, 1), abs=0.06)
@@ -54,11 +55,10 @@ def test_the_file_alone_acts_as_the_policy_on_a_batch_of_any_size(method, actor,
 
 def test_the_command_exports_a_learned_task_and_replaces_only_its_own_files(tdjepa, tmp_path, monkeypatch):
     agent, file, other = toy_agent("td3"), tmp_path / "new" / "policy.onnx", tmp_path / "other.onnx"
-    words = "prompt", write_run(agent, tmp_path / "run"), "--json", "--out"
-    finished = tdjepa(*words, file)
-    assert (json.loads(finished.out)["out"], finished.err) == (str(file), "")
+    words = "prompt", write_run(agent, tmp_path / "run"), "--json", "--force", "--out"
+    assert json.loads(tdjepa(*words, file).out)["out"] == str(file)
     states, model = agent.sample["observation"][:5], onnx.load(file)
-    [action] = onnxruntime.InferenceSession(file).run(None, {"observation": states})
+    [action] = onnxruntime.InferenceSession(file).run(["action"], {"observation": states})
     assert action == pytest.approx(agent.policy()(states), abs=1e-4)
 
     monkeypatch.setattr(export, "_model", lambda *_: model)
@@ -71,7 +71,7 @@ def test_the_command_exports_a_learned_task_and_replaces_only_its_own_files(tdje
 
     written = file.read_bytes()
     with pytest.raises(tdj.TdjepaError, match="differ from torch's"):  # the model is still td3's
-        toy_agent().export(policy_of(toy_agent()), file)
+        toy_agent().export(policy_of(toy_agent()), file, force=True)
     assert file.read_bytes() == written
 
 

@@ -87,4 +87,4 @@ def test_a_copied_run_acts_the_same_without_ray_or_the_dataset(agent, cheetah_ru
     )
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     policy = agent.policy(task="run")
-    assert (printed.stdout.strip(), printed.stderr.splitlines()) == (str(policy([0.1] * 17).tolist()), policy.warnings)
+    assert (printed.stdout.strip(), printed.stderr) == (str(policy([0.1] * 17).tolist()), "")

@@ -90,21 +90,12 @@ def test_in_a_sum_a_goal_is_worth_one_more_than_the_average_state():
 
 
 @pytest.mark.parametrize(
-    ("prompt", "warning"),
-    [
-        ({"reward": first_entry}, None),
-        ({"reward": lambda batch: batch["action"][:, 0]}, "hardly express"),
-        ({"reward": lambda batch: np.arange(len(batch["action"])) < 3}, "only 3 of"),
-        ({"reward": lambda batch: 1 + 0 * batch["reward"]}, "only 0 of"),
-        ({"goal": 3 * GOAL}, "only 0 of"),
-        ({"demo": [1e20 * GOAL, 5 * GOAL]}, "only 0 of"),
-        ({"labels": ([GOAL], [1])}, "only 0 of 1 "),
-    ],
+    ("prompt", "outside"),
+    [({"goal": GOAL}, False), ({"goal": 3 * GOAL}, True), ({"demo": [1e20 * GOAL, 5 * GOAL]}, True)],
 )
-def test_a_policy_that_should_not_be_trusted_says_why(prompt, warning, caplog):
+def test_states_unlike_the_datas_are_a_reason_not_to_deploy(prompt, outside):
     policy = toy_agent().policy(**prompt)
-    assert caplog.messages == policy.warnings
-    assert [warning in each for each in policy.warnings] == [True] * bool(warning)
+    assert any("unlike any logged state" in each for each in policy.warnings) == outside
     assert np.isfinite(policy.r_squared)
 
 
@@ -174,8 +165,8 @@ def test_the_command_adds_up_weighted_prompts_and_reports_each(tdjepa, tmp_path)
     result = json.loads(finished.out)
     assert result["z"] == expected.z.tolist()
     assert [(fit["weight"], fit["rewarded"]) for fit in result["prompts"]] == [(-2, expected.fits[0].rewarded), (1, 0)]
-    assert finished.err.splitlines() == result["warnings"]
-    assert f"Do not trust the policy for the goal {goal}" in finished.err
-    assert f"reward reward × -2: held-out R² {expected.fits[0].r_squared:.2f}" in tdjepa(*words).out
+    assert finished.err.splitlines() == [f"Do not deploy this policy. {each}" for each in result["warnings"]]
+    assert f"the goal {goal} is unlike any logged state" in finished.err
+    assert "reward reward × -2" in tdjepa(*words).out
     tdjepa(*words[:2]).assert_refused("--task", "--goal")
     tdjepa(*words[:2], "--reward", "reward@0,5").assert_refused("'0,5' is no number")

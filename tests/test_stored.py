@@ -20,7 +20,7 @@ def _in_a_copy(tmp_path, monkeypatch):
 
 
 def policy_of(run, prompt):
-    return tdj.load(run).policy(**prompt)
+    return tdj.load(run).policy(**prompt, refine=False)
 
 
 def assert_trained_on(run):

@@ -18,7 +18,7 @@ def blocks(language):
 
 @pytest.fixture
 def follow(cluster, tdjepa, tmp_path, monkeypatch, capfd):
-    """Follows the tutorial with further options for training. Returns the prompts' results and the temperatures."""
+    """Follows the tutorial with further options for training. Returns the temperatures."""
     monkeypatch.chdir(shutil.copytree(DOCS / "example-oven", tmp_path / "oven"))
     monkeypatch.syspath_prepend(tmp_path / "oven")
 
@@ -31,24 +31,21 @@ def follow(cluster, tdjepa, tmp_path, monkeypatch, capfd):
             finished = tdjepa(*words, *training * (words[0] == "train"))
             assert finished.status == 0, finished
             prompts += [finished] * (words[0] == "prompt")
-        rewards, deployment = blocks("python")
+        holding, rewards, baking = blocks("python")
         assert rewards == Path("rewards.py").read_text()
-        exec(deployment, {})
-        return prompts, [int(degrees) for degrees in re.findall(r"holds (\d+) °C", capfd.readouterr().out)]
+        exec(holding + baking, {})
+        assert [each.err.count("Do not deploy") for each in prompts] == [0, 0]
+        return [float(degrees) for degrees in re.findall(r"holds ([\d.]+) °C", capfd.readouterr().out)]
 
     return run
 
 
-def test_the_tutorial_runs(follow):
-    prompts, temperatures = follow("--steps", 10, *as_options(tiny()))
-    assert ["held-out R²" in each.out for each in prompts] == [True, True]
-    assert [20 <= degrees <= 270 for degrees in temperatures] == [True, True]  # what 0 to 2 kW can hold
-
-
-@pytest.mark.slow
-def test_the_tutorials_oven_holds_the_temperatures_that_were_asked_for(follow, tdjepa):
-    prompts, temperatures = follow()
-    assert [each.err for each in prompts] == ["", ""]
-    assert temperatures == pytest.approx([180, 110], abs=20)
-    Path("hot.py").write_text(Path("rewards.py").read_text().replace("180", "400"))
-    assert "Do not trust" in tdjepa("prompt", "run", "--reward", "hot.py:bake").err
+@pytest.mark.parametrize(
+    "training", [("--steps", 50, *as_options(tiny())), pytest.param((), marks=pytest.mark.slow)], ids=["short", "whole"]
+)
+def test_the_tutorials_oven_holds_the_temperatures_that_were_asked_for(follow, tdjepa, training):
+    *held, baked = follow(*training)
+    assert held == pytest.approx([180, 110], abs=0.1)
+    assert baked == pytest.approx(180, abs=1)
+    refused = tdjepa("prompt", "run", "--hold", "air=400", "--out", "hot.onnx")
+    assert (refused.status, "outside the data" in refused.err, Path("hot.onnx").exists()) == (2, True, False)

@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
+from tdjepa_ray.api.forecast import forecasts
 from tdjepa_ray.errors import UserError, check_count
 from tdjepa_ray.evaluation.evaluator import Evaluator
 from tdjepa_ray.evaluation.rollouts import joined, summarise
 from tdjepa_ray.evaluation.search import MOST_EPISODES, ROUND
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.networks.process import one_thread
+from tdjepa_ray.policy.demands import Bounds, Holds, Rates
 from tdjepa_ray.policy.rewards import Rewards
 from tdjepa_ray.policy.tasks import Names, Tasks
-from tdjepa_ray.runs.logs import Line
+from tdjepa_ray.policy.trained import load
+from tdjepa_ray.runs.logs import Line, encode_lines
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.storage import Where
 
@@ -33,12 +36,21 @@ def evaluate(
     seed: int | None = None,
     inference: str | None = None,
     search: int | None = None,
+    plan: bool = False,
+    refine: bool | None = None,
+    goal: Any = None,
+    hold: Holds | None = None,
+    limits: Bounds | None = None,
+    rates: Rates | None = None,
     address: str | None = None,
 ) -> Line:
     """Score a checkpoint zero-shot. By default: the latest, on every task, with the run's episodes and seed.
 
     Returns `step`, `mean`, `tasks`, `episodes`, `score_name` and `self_collected`, and with `video` that file's path.
-    With `search`, that key holds the same scores for the `z` found in so many episodes of each task.
+    With `search`, that key holds the same scores for the `z` found in so many episodes of each task. So do `plan`
+    and `refine`, for those ways to use the model.
+
+    Without a simulator, or with `goal`, `hold`, `limits` or `rates`, it returns `step`, `prediction` and `forecasts`.
     """
     opened = Run.open(run)
     config, settings = opened.config.inferring(inference), opened.config.typed_settings()
@@ -50,9 +62,21 @@ def evaluate(
     episodes = check_count("--episodes", settings.eval_episodes if episodes is None else episodes, 1, 1000)
     seed = check_count("--seed", settings.seed if seed is None else seed, 0)
     asked = Tasks.of(config, tasks, rewards, env)
-    domain = asked.simulated
+    prompts: dict[str, dict[str, Any]] = {name: {"task": name} for name in asked.named if asked.chosen}
+    prompts |= {name: {"reward": reward} for name, reward in asked.own.items()}
+    prompts = prompts if zero_shot else {name: {} for name in prompts}
+    prompts |= {kind: {kind: value} for kind, value in (("goal", goal), ("hold", hold)) if value is not None}
+    if asked.domain is None or goal is not None or hold is not None or limits or rates:
+        if not prompts:
+            raise UserError(f"{asked.absence} For a forecast, give --hold, --reward, --goal or --task.".lstrip())
+        if video or search:
+            raise UserError(f"{asked.absence} A forecast has no --video and no --search.".lstrip())
+        options = {"limits": limits, "rates": rates, "refine": refine, "plan": plan, "env": env, "seed": seed}
+        return forecasts(load(run, checkpoint, inference), prompts, **options)
+    domain, ways = asked.simulated, [way for way, wanted in (("plan", plan), ("refine", refine)) if wanted]
     step, weights = opened.weights(checkpoint)
-    evaluator = Evaluator(config, opened.sample(), asked, episodes, seed)
+    predictors = load(run, step).modelling.model.to_bytes() if ways else None
+    evaluator = Evaluator(config, opened.sample(), asked, episodes, seed, predictors)
     if (video or config.pixels) and domain.physics_size:
         from tdjepa_ray.domains.rendering import backend
 
@@ -62,6 +86,10 @@ def evaluate(
     with _evaluating(evaluator, opened.name, step, weights, address) as ask:
         line = summarise(step, joined(ask("score", [(group,) for group in groups])))
         [film] = ask("film", [(None,)]) if video else [None]
+        for way in ways:
+            line[way] = summarise(step, joined(ask("improved", [(task, way) for task in evaluator.labels])))
+            if not (asked.chosen or env or inference):  # then they are comparable with the run's own scores
+                opened.improved_file(way, step).write(encode_lines([line[way]]))
         if search is not None:
             found, scores = map(joined, zip(*ask("search", [(group, search) for group in groups]), strict=True))
             vectors = {task: z.tolist() for task, z in found.items()}

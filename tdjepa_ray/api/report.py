@@ -31,7 +31,7 @@ def report(folder: Where) -> dict[str, Any]:
         "tex": documents.as_latex(findings),
     }
     rewrite({files[kind].name: text.encode(errors="replace") for kind, text in texts.items()}, place / ".report.json")
-    main = [*tables.zero_shot(findings), *map(tables.finetuning, findings.panels)]
+    main = [*tables.zero_shot(findings), *tables.improved(findings), *map(tables.finetuning, findings.panels)]
     return {
         "title": findings.title or place.name,
         "files": {kind: str(file) for kind, file in files.items()},

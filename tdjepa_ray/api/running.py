@@ -3,11 +3,15 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tdjepa_ray.errors import UserError
+from tdjepa_ray.planning import stored
+from tdjepa_ray.planning.accuracy import accuracy
 from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runs.logs import Line
+from tdjepa_ray.runs.run import Run
 from tdjepa_ray.runtime.job import Job, Request
 
 logger = logging.getLogger(__name__)
@@ -27,6 +31,7 @@ class TrainResult:
     zero_shot: bool = True
     first_evaluation: Line | None = None  # of step 0
     collected: str | None = None  # the dataset that an online run made
+    prediction: dict[str, Any] | None = None  # the predictors' held-out error, if the run has them yet
 
 
 def carry_out(job: Job, request: Request, address: str | None, on_gpu: Callable[[], Job] | None = None) -> TrainResult:
@@ -87,4 +92,10 @@ def _conclude(job: Job) -> TrainResult:
         zero_shot=job.labeller is None,
         first_evaluation=evaluations.get(0),
         collected=str(run.collected) if job.online else None,
+        prediction=_prediction(run),
     )
+
+
+def _prediction(run: Run) -> dict[str, Any] | None:
+    file = stored.model_file(run, run.config.settings["steps"])
+    return accuracy(stored.read_model(file), run.config) if file.exists() else None

@@ -17,10 +17,13 @@ from tdjepa_ray.cli.options import (
     Env,
     EvalEvery,
     Gpus,
+    Hold,
     Inference,
     Json,
     Learners,
+    Limit,
     Memory,
+    Rate,
     Rewards,
     RunOut,
     Search,
@@ -29,7 +32,7 @@ from tdjepa_ray.cli.options import (
     Tasks,
     settings_of,
 )
-from tdjepa_ray.cli.prompting import prompt
+from tdjepa_ray.cli.prompting import prompt, show_forecasts
 from tdjepa_ray.cli.reporting import report
 from tdjepa_ray.cli.sweeping import sweep
 
@@ -122,10 +125,16 @@ def evaluate(
     seed: Annotated[int | None, Option(help="Default: the run's.")] = None,
     inference: Inference = None,
     search: Search = None,
+    plan: Annotated[bool, Option("--plan", help="Also score planning in the model.")] = False,
+    refine: Annotated[bool | None, Option(help="Also score the policy refined in the model.")] = None,
+    goal: Annotated[str | None, Option(metavar="FILE", help="Forecast the policy for this observation.")] = None,
+    hold: Hold = None,
+    limit: Limit = None,
+    rate: Rate = None,
     as_json: Json = False,
     address: Address = None,
 ) -> None:
-    """Score a checkpoint zero-shot."""
+    """Score a checkpoint zero-shot in its simulator, or without one, forecast its policies in the model."""
     line = tdj.eval(
         run,
         tasks=tasks,
@@ -137,9 +146,20 @@ def evaluate(
         seed=seed,
         inference=inference,
         search=search,
+        plan=plan,
+        refine=refine,
+        goal=goal,
+        hold=hold,
+        limits=limit,
+        rates=rate,
         address=address,
     )
-    tables.show_json(line) if as_json else tables.show_evaluation(line)
+    if as_json:
+        tables.show_json(line)
+    elif "forecasts" in line:
+        show_forecasts(line)
+    else:
+        tables.show_evaluation(line)
 
 
 app.command()(prompt)

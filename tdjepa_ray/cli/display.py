@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tdjepa_ray import progress
-from tdjepa_ray.cli.tables import plain
+from tdjepa_ray.cli.columns import plain
 
 _SECONDS_BETWEEN_LINES = 15
 _SECONDS_BETWEEN_TABLES = 60

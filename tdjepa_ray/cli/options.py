@@ -19,6 +19,11 @@ Rewards = Annotated[
 Env = Annotated[str | None, Option(metavar="ID", help="Act in this Gymnasium environment, as ID or MODULE:ID.")]
 Inference = Annotated[str | None, Option(metavar="paper|weighted", help="How z is fitted. Default: the run's way.")]
 Search = Annotated[int | None, Option(metavar="N", help="Improve each task's z in N episodes, such as 50.")]
+Hold = Annotated[
+    list[str] | None, Option(metavar="NAME[=VALUE]", help="Keep this observation at a set-point. May be repeated.")
+]
+Limit = Annotated[list[str] | None, Option(metavar="'NAME<=VALUE'", help="Bound an observation; also >=.")]
+Rate = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="The most that an action changes in a step.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of docs/training.md. May be repeated.")
 ]

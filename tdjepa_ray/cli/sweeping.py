@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import tdjepa_ray as tdj
 from tdjepa_ray.cli import tables
+from tdjepa_ray.cli.columns import plain
 from tdjepa_ray.cli.options import Address, Json
 from tdjepa_ray.errors import TdjepaError
 
@@ -59,7 +60,7 @@ def _show_trials(result: SweepResult) -> None:
             rows.append([*key, f"{len(points)} points", f"{len(seeds)} seeds", _states(group), ""])
         else:
             rows.append([*key, group[0]["state"], "" if group[0]["score"] is None else f"{group[0]['score']:.4g}"])
-    print(tables.plain(["dataset", "input", "method", "settings", "seed", "state", "score"], rows))
+    print(plain(["dataset", "input", "method", "settings", "seed", "state", "score"], rows))
     print(f"\n{len(trials):,} trials: {_states(trials)}")
 
 

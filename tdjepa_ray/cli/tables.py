@@ -5,10 +5,13 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tdjepa_ray.cli.forecasts import show_accuracy
+
 if TYPE_CHECKING:
     from tdjepa_ray.api.doctor import Finding
     from tdjepa_ray.api.running import TrainResult
 
+_IMPROVED = {"plan": "with planning", "refine": "refined"}
 _SELF_COLLECTED = "self-collected, so scores do not compare with the paper's"
 
 
@@ -28,6 +31,8 @@ def show_training(result: TrainResult) -> None:
         names = {"held_out_td": "Held-out TD error", "td": "Training TD error", "measure": "Training TD error"}
         names["feature_rank"] = "Feature rank"
         show_facts({label: f"{result.metrics[key]:.4g}" for key, label in names.items() if key in result.metrics})
+    if result.prediction:
+        show_accuracy(result.prediction)
     facts = {"Data": _SELF_COLLECTED * result.self_collected, "Run": f"{result.run} (step {result.step:,})"}
     show_facts(facts | {"Curve": result.curve, "Clip": result.clip, "Collected": result.collected})
 
@@ -35,6 +40,7 @@ def show_training(result: TrainResult) -> None:
 def show_evaluation(line: Mapping[str, Any]) -> None:
     search = line.get("search")
     beside = {f"after {search['searched_episodes']} episodes of search": search["tasks"]} if search else {}
+    beside |= {label: line[way]["tasks"] for way, label in _IMPROVED.items() if way in line}
     _show_scores(line, line["score_name"], line.get("zero_shot", True), beside)
     show_facts({"Data": _SELF_COLLECTED * line["self_collected"], "Video": line.get("video")})
 
@@ -101,13 +107,6 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], footer: Seq
     for row in rows:
         table.add_row(*row)
     Console(markup=False, highlight=False).print(table)
-
-
-def plain(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Columns that are never wrapped or cut, for logs and for long lists."""
-    lines = [header, *rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines)
 
 
 def show_facts(facts: Mapping[str, str | None]) -> None:

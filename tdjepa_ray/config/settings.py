@@ -21,7 +21,7 @@ Horizon = Annotated[int, Field(ge=1, le=100)]
 # These do not change what is learned, so a resumed run may change them.
 FREE_ON_RESUME = frozenset(
     {"steps", "eval_every", "checkpoint_every", "log_every", "eval_episodes", "inference", "inference_samples"}
-    | {"clip", "precision", "compile", "memory", "envs_per_worker", "fragment_steps"}
+    | {"clip", "precision", "compile", "memory", "envs_per_worker", "fragment_steps", "predictor_updates"}
 )
 
 
@@ -44,6 +44,7 @@ class Settings(pydantic.BaseModel):
     memory: Bytes | None = Field(None, description="the most that the data may take, such as 8GB; none: what is free")
     window_reuse: Rate = Field(16.0, description="draws of each transition while a window holds it")
     held_out: float = Field(0.0, ge=0, le=0.5, description="the share of transitions kept from training, up to 20,000")
+    predictor_updates: int = Field(3000, ge=1, le=1_000_000, description="of the one-step predictors")
 
     batch_size: int = Field(ge=2, le=65_536, description="B")
     discount: Discount = Field(description="γ")

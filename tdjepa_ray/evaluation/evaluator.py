@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.evaluation.rollouts import Scores, Vectors, score, task_groups
 from tdjepa_ray.evaluation.search import search
+from tdjepa_ray.policy.demands import Demands
 from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.config import RunConfig
@@ -13,9 +14,11 @@ from tdjepa_ray.runs.config import RunConfig
 class Evaluator:
     """Scores, searches and films any weights of one run."""
 
-    def __init__(self, config: RunConfig, sample: Rows, tasks: Tasks, episodes: int, seed: int) -> None:
+    def __init__(
+        self, config: RunConfig, sample: Rows, tasks: Tasks, episodes: int, seed: int, predictors: bytes | None = None
+    ) -> None:
         self.config, self.sample, self.tasks = config, sample, tasks
-        self.episodes, self.seed = episodes, seed
+        self.episodes, self.seed, self.predictors = episodes, seed, predictors
         self.labels = tasks.rewards(sample)
         self.groups = task_groups(tasks, list(self.labels), config.pixels)
 
@@ -28,6 +31,15 @@ class Evaluator:
         agent = TrainedAgent(self.config, step, weights, self.sample)
         found = search(agent, self.tasks, self._inferred(agent, group), self.labels, budget, self.seed)
         return found, score(agent, self.tasks, found, range(self.episodes), self.seed)
+
+    def improved(self, step: int, weights: bytes, task: str, way: str) -> Scores:
+        """On `score`'s episodes, with `plan` or with `refine`."""
+        agent = TrainedAgent(self.config, step, weights, self.sample, self.predictors)
+        vectors, answer = self._inferred(agent, [task]), agent.task_answer(self.tasks, task, self.labels[task])
+        policy = agent.policy_from(
+            vectors[task], [answer], Demands(), self.seed, self.tasks.domain, way == "refine", way == "plan"
+        )
+        return score(agent, self.tasks, vectors, range(self.episodes), self.seed, policy)
 
     def film(self, step: int, weights: bytes, seconds: float | None) -> bytes:
         from tdjepa_ray.evaluation.video import film

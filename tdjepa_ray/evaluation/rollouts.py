@@ -7,6 +7,8 @@ import numpy as np
 
 from tdjepa_ray.domains import Simulator
 from tdjepa_ray.evaluation.frames import check_frames
+from tdjepa_ray.policy.forecasting import simulated_arrivals
+from tdjepa_ray.policy.policy import Policy
 from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.logs import Line
@@ -27,15 +29,15 @@ def task_groups(tasks: Tasks, names: Sequence[str], pixels: bool) -> list[list[s
 
 
 def roll_out(
-    agent: TrainedAgent, tasks: Tasks, vectors: Vectors, starts: Sequence[int], seed: int
+    agent: TrainedAgent, tasks: Tasks, vectors: Vectors, starts: Sequence[int], seed: int, policy: Policy | None = None
 ) -> Iterator[tuple[Simulator, np.ndarray, bool]]:
     """Step an episode from each of the numbered `starts` for each task of one group, task by task along the batch.
 
-    Yields the scores of each step, and whether it ended them all.
+    Yields the scores of each step, and whether it ended them all. A `policy` acts in place of π_z.
     """
     domain, shape, episodes = tasks.simulated, agent.network.frame_shape, len(starts)
     z = np.concatenate([np.broadcast_to(each, (episodes, each.shape[-1])) for each in vectors.values()])
-    policy = agent.policy_for(z, derive_seed(seed, agent.step, *vectors))
+    policy = policy or agent.policy_for(z, derive_seed(seed, agent.step, *vectors))
     seeds = [derive_seed(seed, "episode", agent.step, task, k) for task in vectors for k in starts]
     own = [tasks.own[task] for task in vectors if task in tasks.own]
     with ExitStack() as stack:
@@ -52,9 +54,7 @@ def roll_out(
             for k in np.flatnonzero(running).tolist() if shape else ():
                 frames["pixels"][k] = view(simulator, k)
             if own:
-                numbering = {"episode": np.arange(len(seeds)), "step": np.full(len(seeds), step)}
-                arrivals = numbering | {"action": action, "terminated": np.zeros_like(done)}
-                arrivals |= simulator.columns() | frames
+                arrivals = simulated_arrivals(simulator, action, step) | frames
                 each = np.array([reward(arrivals, "the simulator") for reward in own])
                 scores = running * each[np.arange(len(seeds)) // episodes, np.arange(len(seeds))]
             yield simulator, scores, bool(done.all())
@@ -62,8 +62,10 @@ def roll_out(
                 break
 
 
-def score(agent: TrainedAgent, tasks: Tasks, vectors: Vectors, starts: Sequence[int], seed: int) -> Scores:
-    totals = np.sum([scores for _, scores, _ in roll_out(agent, tasks, vectors, starts, seed)], axis=0)
+def score(
+    agent: TrainedAgent, tasks: Tasks, vectors: Vectors, starts: Sequence[int], seed: int, policy: Policy | None = None
+) -> Scores:
+    totals = np.sum([scores for _, scores, _ in roll_out(agent, tasks, vectors, starts, seed, policy)], axis=0)
     return dict(zip(vectors, totals.reshape(-1, len(starts)).tolist(), strict=True))
 
 

@@ -193,6 +193,13 @@ class Agent(nn.Module):
 
     def act(self, observation: Tensor, z: Tensor, noise: Tensor) -> Tensor:
         """The evaluation policy, in [-1, 1]. `noise` is standard normal and shaped like the action."""
+        return self.act_on(self.latent(observation), z, noise)
+
+    def latent(self, observation: Tensor) -> Tensor:
+        """What the actor makes of an observation before it knows z. From pixels, the world model predicts this."""
+        raise NotImplementedError
+
+    def act_on(self, latent: Tensor, z: Tensor, noise: Tensor) -> Tensor:
         raise NotImplementedError
 
     def discounts(self, batch: Batch) -> Tensor:

@@ -133,8 +133,11 @@ class SingleTaskAgent(Agent):
         o = self._actor_input(h, batch)
         return weigh(terms, self.policy.terms(o, z, batch, value, clipped=self.clips_actor_noise))
 
-    def act(self, observation: Tensor, z: Tensor, noise: Tensor) -> Tensor:
-        o = self.through("actor_branch", self.encode(self.actor_owner, observation))
+    def latent(self, observation: Tensor) -> Tensor:
+        return self.encode(self.actor_owner, observation)
+
+    def act_on(self, latent: Tensor, z: Tensor, noise: Tensor) -> Tensor:
+        o = self.through("actor_branch", latent)
         return self.policy.act(o, self.task_vector(o.shape[0]), noise)
 
     def _actor_input(self, h: Tensor, batch: Batch) -> Tensor:

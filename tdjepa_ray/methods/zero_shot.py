@@ -148,9 +148,11 @@ class ZeroShotAgent(Agent):
         """λ·R(features)."""
         return {"ortho": Term(orthonormality(features), factor * self.numbers.ortho_weight)}
 
-    def act(self, observation: Tensor, z: Tensor, noise: Tensor) -> Tensor:
-        seen = self.see_state(observation)
-        return self.policy.act(self.state_features(seen) if self.actor_reads_head else seen, z, noise)
+    def latent(self, observation: Tensor) -> Tensor:
+        return self.see_state(observation)
+
+    def act_on(self, latent: Tensor, z: Tensor, noise: Tensor) -> Tensor:
+        return self.policy.act(self.state_features(latent) if self.actor_reads_head else latent, z, noise)
 
     def reward_features(self, observation: Tensor) -> Tensor:
         """The features that rewards are expressed in, for raw observations."""

@@ -1,4 +1,4 @@
-"""Whether to trust a prompt: how well the features express its reward, and how many samples that rests on."""
+"""How well the features express a prompt's reward, and how many samples that rests on."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,6 @@ import numpy as np
 from tdjepa_ray.policy.inference import RANK_TOLERANCE
 
 _FOLDS, _BLOCKS = 5, 50
-_LEAST_R_SQUARED, _LEAST_REWARDED = 0.3, 20
 
 
 @dataclass(frozen=True)
@@ -21,19 +20,6 @@ class Fit:
     @classmethod
     def of(cls, prompt: str, weight: float, features: np.ndarray, reward: np.ndarray) -> Fit:
         return cls(prompt, weight, held_out_r_squared(features, reward), count_rewarded(reward), len(reward))
-
-    @property
-    def warning(self) -> str | None:
-        if self.rewarded < _LEAST_REWARDED:
-            cause = f"only {self.rewarded} of {self.samples:,} samples are rewarded. Use data that has more such states"
-        elif self.r_squared < _LEAST_R_SQUARED:
-            cause = (
-                f"the agent's features hardly express it (held-out R² {self.r_squared:.2f}). "
-                "Ask for something smoother that the observation shows, or train longer or with a larger task_size"
-            )
-        else:
-            return None
-        return f"Do not trust the policy for the {self.prompt}: {cause}."
 
 
 def count_rewarded(reward: np.ndarray) -> int:

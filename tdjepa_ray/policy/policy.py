@@ -1,14 +1,18 @@
-"""The actor with its task fixed."""
+"""A control law with its task fixed, for NumPy arrays."""
+
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
-from tdjepa_ray.datasets.actions import Bounds
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods.agent import Agent
-from tdjepa_ray.policy.controller import Controller
+from tdjepa_ray.planning.feedback import Feedback
+from tdjepa_ray.planning.forecast import Forecast
 from tdjepa_ray.policy.fit import Fit
+from tdjepa_ray.policy.forecasting import Purpose
 
 
 class Policy:
@@ -17,11 +21,14 @@ class Policy:
     From pixels, an observation is the newest uint8 frame [height, width, 3], and the policy remembers those before it.
     """
 
-    def __init__(self, agent: Agent, bounds: Bounds, z: np.ndarray, seed: int) -> None:
+    def __init__(
+        self, network: Agent, feedback: Feedback, z: np.ndarray, seed: int, purpose: Purpose | None = None
+    ) -> None:
         """`z` is one task vector, or one for each observation."""
-        self.z, self.seed = z, seed
+        self.network, self.feedback, self.z, self.seed = network, feedback, z, seed
+        self.kind, self.purpose = feedback.law.kind, purpose
+        self.held, self.target = (purpose.demands.held, purpose.demands.target) if purpose else ([], None)
         self.fits: list[Fit] = []  # one for each part of the prompt
-        self._agent, self.controller = agent, Controller(agent, bounds)
         self.reset()
 
     @property
@@ -35,33 +42,67 @@ class Policy:
         return min((fit.rewarded for fit in self.fits), default=None)
 
     @property
+    def forecast(self) -> Forecast | None:
+        """What it will do in closed loop. None if the run has neither a simulator nor predictors."""
+        return self._judged[0]
+
+    @property
     def warnings(self) -> list[str]:
-        """Reasons not to trust this policy."""
-        return [fit.warning for fit in self.fits if fit.warning]
+        """Reasons not to deploy it. With any, it is exported only by force."""
+        return self._judged[1]
+
+    @cached_property
+    def _judged(self) -> tuple[Forecast | None, list[str]]:
+        return self.purpose.judge(self.feedback) if self.purpose else (None, [])
 
     def reset(self) -> None:
-        """Start new episodes: earlier frames are forgotten, and a flow actor will draw the same noise again."""
+        """Start new episodes: the memory and earlier frames are forgotten, and the same noise will be drawn again."""
         self._random = np.random.default_rng(self.seed)
         self._frames: list[np.ndarray] = []
+        self._memory: Tensor | None = None
 
-    def __call__(self, observations: ArrayLike) -> np.ndarray:
-        agent = self._agent
-        if agent.frame_shape is None:
-            batch = checked_array(observations, agent.observation_size, "observations")
+    def __call__(self, observations: ArrayLike, target: ArrayLike | None = None) -> np.ndarray:
+        """`target` holds the set-points, for all observations or for each. By default they are the prompt's."""
+        network, feedback = self.network, self.feedback
+        if network.frame_shape is None:
+            batch = checked_array(observations, network.observation_size, "observations")
             leading = batch.shape[:-1]
         else:
-            batch = self._stacked(np.array(observations), (*agent.frame_shape, 3))
+            batch = self._stacked(np.array(observations), (*network.frame_shape, 3))
             leading = batch.shape[:-3]
-        rows = batch.reshape(-1, *batch.shape[len(leading) :])
-        noise = self._random.standard_normal((len(rows), agent.action_size), dtype=np.float32)
+        rows = torch.from_numpy(batch.reshape(-1, *batch.shape[len(leading) :]))
+        aim, memory = self._aim(target, leading), self._remembered(len(rows))
+        noise = torch.from_numpy(self._random.standard_normal((len(rows), network.action_size), dtype=np.float32))
         with torch.inference_mode():
-            action = self.controller(*map(torch.from_numpy, (rows, self.z, noise)))
-        return action.numpy().reshape(*leading, agent.action_size)
+            action, self._memory = feedback(network.latent(rows) if network.frame_shape else rows, aim, noise, memory)
+            return feedback.actuators.raw(action).numpy().reshape(*leading, network.action_size)
+
+    def _aim(self, target: ArrayLike | None, leading: tuple[int, ...]) -> Tensor:
+        if not self.held:
+            if target is not None:
+                raise UserError("This policy holds nothing, so it takes no target. Make one with hold=.")
+            return torch.zeros(0)
+        if (target := self.target if target is None else target) is None:
+            raise UserError("This policy was given no set-point. Call it as policy(observation, target=…).")
+        values = checked_array(np.atleast_1d(target), len(self.held), "target")
+        if values.shape[:-1] not in ((), (1,), leading):
+            raise UserError(f"The target's shape is {list(values.shape)}. Give one, or one for each observation.")
+        return torch.from_numpy(values).reshape(-1, len(self.held))
+
+    def _remembered(self, count: int) -> Tensor:
+        if self._memory is None or not self.feedback.memory_size:
+            return torch.zeros(count, self.feedback.memory_size)
+        if len(self._memory) != count:
+            raise UserError(
+                f"This policy remembers {len(self._memory)} episodes, and is now given {count} observations. "
+                "Call reset() before new episodes."
+            )
+        return self._memory
 
     def _stacked(self, frames: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         if frames.shape[-3:] != shape or frames.dtype != np.uint8:
             raise UserError(f"The frames are {frames.dtype}{list(frames.shape)}, but each must be uint8{list(shape)}.")
-        earlier = self._frames or [frames] * self._agent.settings.frame_stack
+        earlier = self._frames or [frames] * self.network.settings.frame_stack
         if earlier[0].shape != frames.shape:
             raise UserError(
                 f"The frames are {list(frames.shape)}, and those before were {list(earlier[0].shape)}. "

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.errors import UserError, unknown
 from tdjepa_ray.policy.fit import Fit
 from tdjepa_ray.policy.inference import on_sphere
 
 KINDS = ("task", "reward", "labels", "goal", "demo")
 SAY_WHAT = (
-    "Say what the agent is to do: --task, --reward, --labels, --goal or --demo. "
+    "Say what the agent is to do: --hold, --task, --reward, --labels, --goal or --demo. "
     "In Python, give exactly one of these keywords, or z=, or a sum as mix=."
 )
 Mix = Sequence[Mapping[str, Any]]  # each has one of the kinds, and perhaps a weight
@@ -30,6 +31,9 @@ class Answer(NamedTuple):
     reward: np.ndarray | None = None  # on the run's sample, if it is known there
     name: str = ""  # a task's, which decides the states that z is inferred from
     vector: np.ndarray | None = None  # otherwise, the reward as far as the agent sees it is ψᵀ·vector, with its weight
+    function: Callable[[Rows], np.ndarray] | None = None  # that gave `reward`
+    shown: np.ndarray | None = None  # the observations of a goal, of a demonstration, or with `labels`
+    labels: np.ndarray | None = None
 
 
 def prompts_of(asked: Mapping[str, Any]) -> list[Prompt]:

@@ -4,14 +4,16 @@ import runpy
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tdjepa_ray.errors import UserError, unknown
+from tdjepa_ray.runs.config import DataFacts
 
 RewardFunction = Callable[[Mapping[str, np.ndarray]], ArrayLike]
 Asked = RewardFunction | str  # the text is FILE.py:NAME or a column's name
@@ -27,6 +29,7 @@ class Reward:
     name: str
     function: RewardFunction
     source: str  # as the user would ask for it again
+    entries: Mapping[str, tuple[str, int]] = field(default_factory=dict)  # where each imported column now lies
 
     @classmethod
     def of(cls, asked: Asked, name: str | None = None) -> Reward:
@@ -44,17 +47,31 @@ class Reward:
             raise UserError(f"--reward {asked} names no function. Write it as {asked}:NAME.")
         return cls(name or asked, itemgetter(asked), asked)
 
+    def on(self, data: DataFacts) -> Self:
+        """Finding each column that `data` was imported from under its own name."""
+        names = {
+            column: data.source.entry_names(column, len(data.names(column))) for column in ("action", "observation")
+        }
+        return replace(self, entries={name: (key, k) for key in names for k, name in enumerate(names[key] or ())})
+
     def __call__(self, arrivals: Mapping[str, np.ndarray], where: str = "the data") -> np.ndarray:
-        """One finite float64 for each state. The function gets copies, so it may change them."""
+        """One finite float64 for each state."""
+        return checked_reward(self.unchecked(arrivals, where), len(arrivals["action"]), self.name)
+
+    def unchecked(self, arrivals: Mapping[str, np.ndarray], where: str = "the data") -> ArrayLike:
+        """The function gets copies, so it may change them."""
+        batch = dict(arrivals)
+        batch |= {
+            name: batch[key][:, k] for name, (key, k) in self.entries.items() if key in batch and name not in batch
+        }
         try:
             with redirect_stdout(sys.stderr):
-                values = self.function({name: column.copy() for name, column in arrivals.items()})
+                return self.function({name: column.copy() for name, column in batch.items()})
         except KeyError as error:
-            columns = ", ".join(arrivals)
+            columns = ", ".join(batch)
             raise UserError(f"The reward {self.name} reads {error}, but {where} has only: {columns}.") from error
         except Exception as error:
             raise UserError(f"The reward {self.name} raised {_one_line(error)}") from error
-        return checked_reward(values, len(arrivals["action"]), self.name)
 
 
 def own_rewards(asked: Rewards | None) -> list[Reward]:

@@ -31,9 +31,9 @@ class Tasks:
         cls, config: RunConfig, names: Names = None, rewards: Rewards | None = None, env: str | Domain | None = None
     ) -> Tasks:
         """No code runs that this call does not name: a run's files never choose a module or a function."""
-        domain, absence = _domain(config, env)
+        domain, absence = simulator_of(config, env)
         names = [names] if isinstance(names, str) else list(names or ())
-        listed = own_rewards(rewards)
+        listed = [reward.on(config.data) for reward in own_rewards(rewards)]
         learned = config.tasks if method_class(config.method).needs_reward else None
         if learned and not (names or listed):
             return cls.stored(config, env)
@@ -111,7 +111,8 @@ class Tasks:
         return {name: float(values.mean() * min(steps, self.simulated.time_limit)) for name, values in raw.items()}
 
 
-def _domain(config: RunConfig, env: str | Domain | None) -> tuple[Domain | None, str]:
+def simulator_of(config: RunConfig, env: str | Domain | None) -> tuple[Domain | None, str]:
+    """The domain that a run acts in, or else why there is none."""
     name = env or config.env or config.data.source.domain
     if name is None:
         return None, "The data is of no known domain, so there is no simulator. Name a Gymnasium id with --env."

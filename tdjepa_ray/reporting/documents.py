@@ -58,6 +58,7 @@ def _sections(findings: Findings) -> dict[str, list[Table]]:
     sections = {
         "Zero-shot scores": tables.zero_shot(findings),
         "Cross-validated scores": tables.cross_validated(findings),
+        "With the world model": tables.improved(findings),
         "Fine-tuning": [tables.finetuning(panel) for panel in findings.panels],
     }
     return {heading: section for heading, section in sections.items() if section}

@@ -56,6 +56,12 @@ class Point:
     def estimate(self) -> Estimate | None:
         return Estimate.of(list(self.scores.values())) if self.scores else None
 
+    def improved(self, way: str) -> Estimate | None:
+        """Over the seeds that have been scored in that way, on these same tasks."""
+        found = [each.improved[way] for each in self.counted if way in each.improved]
+        means = [each.mean for each in found if each.tasks.keys() == set(self.tasks)]
+        return Estimate.of(means) if means else None
+
     @cached_property
     def by_task(self) -> dict[str, Estimate]:
         lasts = [_last(results) for results in self.seeds.values()]

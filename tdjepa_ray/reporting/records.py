@@ -5,7 +5,7 @@ from typing import Any
 
 from tdjepa_ray.reporting.findings import Findings
 from tdjepa_ray.reporting.points import Point, provenance, self_collected
-from tdjepa_ray.reporting.results import Suite
+from tdjepa_ray.reporting.results import WAYS, Suite
 from tdjepa_ray.reporting.statistics import Estimate
 from tdjepa_ray.reporting.tables import BEST, CROSS_VALIDATED
 from tdjepa_ray.reporting.zero_shot import INPUTS, Block
@@ -16,6 +16,7 @@ COLUMNS = (
     *("unit", "mean", "standard_error", "seeds", "planned_seeds"),
     *("cross_validated_mean", "cross_validated_standard_error", "paper_mean", "paper_standard_error"),
     *("preset", "steps", "content_hash", "versions"),
+    *(f"{way}_{figure}" for way in WAYS for figure in ("mean", "standard_error")),
 )
 
 
@@ -81,6 +82,7 @@ def _of_point(point: Point, suite: Suite) -> Record:
         | {"dataset": trial.dataset, "self_collected": self_collected(point.results), "method": trial.method}
         | {"point": point.label, "unit": suite.unit, "seeds": len(point.seeds), "planned_seeds": point.planned}
         | _figures("", point.estimate)
+        | {name: value for way in WAYS for name, value in _figures(f"{way}_", point.improved(way)).items()}
         | provenance(point.counted or point.results)
     )
 

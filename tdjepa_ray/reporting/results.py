@@ -1,17 +1,20 @@
 """What one trial has come to: its state, and its scores in the unit that tables show."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from tdjepa_ray.config.settings import FREE_ON_RESUME
 from tdjepa_ray.domains import DOMAINS
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.runs.config import RunConfig
+from tdjepa_ray.runs.logs import Log
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.runs.sweep import Ending, Trial
 
 State = Literal["failed", "unreadable", "stopped", "unfinished", "repeated", "waiting", "unscored", "finished"]
+WAYS = {"plan": "with planning", "refine": "refined"}  # to spend more after the prompt
 # Runs that differ only in these settings are repeats of one experiment.
 INCIDENTAL = (FREE_ON_RESUME - {"steps", "eval_episodes", "inference", "inference_samples"}) | {"seed"}
 
@@ -58,14 +61,16 @@ class Result:
     message: str = ""
     run: Run | None = None
     evaluations: tuple[Evaluation, ...] = ()
+    improved: Mapping[str, Evaluation] = field(default_factory=dict, hash=False)  # the last step's, by one of `WAYS`
 
     @classmethod
     def of(cls, trial: Trial, run: Run) -> Result:
-        evaluations = tuple(each for each in _evaluations(run) if each.step <= trial.steps)
+        evaluations = tuple(each for each in _evaluations(run, run.evaluations) if each.step <= trial.steps)
         result = cls(trial, "finished", "", run, evaluations)
         if evaluations and evaluations[-1].step == trial.steps:
             if math.isfinite(evaluations[-1].mean):
-                return result
+                logs = {way: Log(run.improved_file(way, trial.steps)) for way in WAYS}
+                return replace(result, improved={way: each for way in WAYS for each in _evaluations(run, logs[way])})
             return replace(result, state="failed", message="Its last score is not a finite number.")
         if _ended_without_score(run, trial.steps, bool(evaluations)):
             return replace(result, state="unscored", message="Trained to the end, with evaluation off or no simulator.")
@@ -78,15 +83,15 @@ class Result:
         return replace(self, state=ending.state, message=ending.message)
 
 
-def _evaluations(run: Run) -> list[Evaluation]:
+def _evaluations(run: Run, log: Log) -> list[Evaluation]:
     factor, found = suite_of(run.config).factor, []
-    for number, line in enumerate(run.evaluations.read(), start=1):
+    for number, line in enumerate(log.read(), start=1):
         try:
             first, *others = ((task, float(score) * factor) for task, score in line["tasks"].items())
             found.append(Evaluation(int(line["step"]), dict([first, *others])))
         except AttributeError, KeyError, TypeError, ValueError:
             raise UserError(
-                f"Line {number} of {run.evaluations.file} lacks a step or its tasks' scores. Mend or delete that line."
+                f"Line {number} of {log.file} lacks a step or its tasks' scores. Mend or delete that line."
             ) from None
     return found
 

@@ -8,7 +8,7 @@ from typing import Literal
 from tdjepa_ray.reporting.findings import Findings
 from tdjepa_ray.reporting.finetuning import Panel
 from tdjepa_ray.reporting.points import Point, order
-from tdjepa_ray.reporting.results import DMC, OGBENCH, Suite
+from tdjepa_ray.reporting.results import DMC, OGBENCH, WAYS, Suite
 from tdjepa_ray.reporting.statistics import Estimate, Interval, leaders
 from tdjepa_ray.reporting.zero_shot import Block, Pick, Row
 
@@ -62,6 +62,23 @@ def zero_shot(findings: Findings, pick: Pick = BEST) -> list[Table]:
 
 def cross_validated(findings: Findings) -> list[Table]:
     return zero_shot(findings, CROSS_VALIDATED) if findings.has_grid else []
+
+
+def improved(findings: Findings) -> list[Table]:
+    """The chosen points that have been scored with the world model, beside their zero-shot scores."""
+    found = []
+    for block in findings.blocks:
+        points = [(row, cell.chosen) for row in block.rows for cell in row.cells.values() if cell.chosen]
+        ways = [way for way in WAYS if any(point.improved(way) for _, point in points)]
+        lines = [
+            Line(row.dataset, [entry(each, block.suite) for each in (point.estimate, *own)], remark=point.method)
+            for row, point in points
+            if any(own := [point.improved(way) for way in ways])
+        ]
+        found += [
+            Table(block.title, _unit(block), ["dataset", "zero-shot", *map(WAYS.__getitem__, ways)], lines)
+        ] * bool(lines)
+    return found
 
 
 def grid_points(block: Block) -> Table:

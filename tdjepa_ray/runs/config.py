@@ -48,6 +48,11 @@ class DataFacts(Frozen):
     def action_bounds(self) -> Bounds:
         return self.action_low, self.action_high
 
+    def names(self, column: str) -> list[str]:
+        """Of the entries of `observation` or `action`: as they were imported, or else such as action[0]."""
+        size = self.action_size if column == "action" else self.observation_size
+        return self.source.entry_names(column, size) or [f"{column}[{k}]" for k in range(size)]
+
 
 class Start(Frozen):
     """The weights that a fine-tuning run started from."""

@@ -45,6 +45,14 @@ class Run:
         return Checkpoints(self.folder / "checkpoints")
 
     @property
+    def predictors(self) -> Location:
+        return self.folder / "predictors"
+
+    def improved_file(self, way: str, step: int) -> Location:
+        """A checkpoint's scores with `plan` or with `refine`."""
+        return self.folder / "improved" / f"{way}-{step:09d}.jsonl"
+
+    @property
     def metrics(self) -> Log:
         return Log(self.folder / "metrics.jsonl")
 

@@ -24,6 +24,7 @@ from tdjepa_ray.runtime.job import Job, Link, Request
 from tdjepa_ray.runtime.learners import Learners
 from tdjepa_ray.runtime.loading import Loader
 from tdjepa_ray.runtime.placement import Roles, reserve, run_bundles
+from tdjepa_ray.runtime.predicting import learning_predictors
 from tdjepa_ray.runtime.rollouts import Rollouts
 from tdjepa_ray.runtime.seats import SeatedLearner
 from tdjepa_ray.runtime.signals import deferred_stop
@@ -75,7 +76,7 @@ class Driver:
         self.collapsed = False
 
     def drive(self) -> None:
-        with waiting_out_outages():
+        with waiting_out_outages(), learning_predictors(self.job) as store_predictors:
             try:
                 keep_trying(self._train_from_checkpoint, "The learner", lambda: self.committed, "updates")
             except Diverged as error:
@@ -83,6 +84,8 @@ class Driver:
                     f"{error}, so training has stopped. The checkpoint at step {self.committed} is kept. "
                     "Train into a new folder with a lower learning_rate, or with standardise=true."
                 ) from None
+            if self.committed == self.settings.steps:
+                store_predictors()
             if self.job.evaluates:
                 self._finish_evaluations()
                 if self.settings.clip and not self.link.stop.is_set():

@@ -150,3 +150,23 @@ def test_a_bad_reward_is_named(tdjepa, cheetah_run, tmp_path, reward, words):
 )
 def test_an_unsuitable_environment_is_refused(tdjepa, tmp_path, name, words):
     tdjepa("data", "collect", name, "--episodes", 1, "--out", tmp_path / "data").assert_refused(name, *words)
+
+
+@pytest.mark.slow
+def test_names_need_not_be_ascii(tdjepa, puck, tmp_path):
+    data, run, file = tmp_path / "péndulo", tmp_path / "größe" / "运行", tmp_path / "höhe.py"
+    file.write_text("def höhe(batch):\n    return batch['observation'][:, 1]\n")
+    sweep = {"datasets": "péndulo", "rewards": "höhe.py:höhe", "set": tiny() | {"steps": 10}}
+    (tmp_path / "größe.yaml").write_text(json.dumps(sweep, ensure_ascii=False))
+    reward = "--reward", f"{file}:höhe"
+    for command in (
+        ["data", "collect", "Puck-v0", "--episodes", 4, "--out", data],
+        ["data", "import", data, "--out", tmp_path / "cópia"],
+        ["train", "--data", data, "--out", run, *reward, *SHORT],
+        ["eval", run, *reward],
+        ["finetune", run, "--out", tmp_path / "später", *reward, "--mode", "online", "--steps", 10],
+        ["sweep", tmp_path / "größe.yaml", "--out", tmp_path / "búsqueda"],
+        ["report", tmp_path / "búsqueda"],
+    ):
+        assert (finished := tdjepa(*command)).status == 0, finished.err
+    assert list(lines(run / "evaluations.jsonl")[-1]["tasks"]) == ["höhe"]

@@ -40,7 +40,12 @@ def connect(address: str | None = None, dashboard: bool = False) -> Iterator[Non
 
 def actor_name(role: str, owner: str) -> str:
     """For the dashboard. Names must be unique, and a dead actor may still hold its own."""
-    return f"{role} of {owner} #{secrets.token_hex(3)}"
+    return ray_name(f"{role} of {owner} #{secrets.token_hex(3)}")
+
+
+def ray_name(text: str) -> str:
+    """Ray takes only ASCII in the names of tasks, actors and datasets, and in the labels of metrics."""
+    return text.encode("ascii", "backslashreplace").decode()
 
 
 def get(reference: ray.ObjectRef) -> Any:

@@ -14,7 +14,7 @@ from tdjepa_ray.evaluation.evaluator import Evaluator
 from tdjepa_ray.evaluation.rollouts import joined, summarise
 from tdjepa_ray.networks.process import dedicate_process
 from tdjepa_ray.runs.logs import Line
-from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, actor_name, get
+from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, MOST_RESTARTS, actor_name, get, ray_name
 from tdjepa_ray.runtime.placement import Options, await_room, keep_to_own_gpu
 
 logger = logging.getLogger(__name__)
@@ -103,7 +103,9 @@ class EvaluatorPool:
         for index, actor in enumerate(self._actors):
             if index not in busy and self._waiting:
                 job = self._waiting.popleft()
-                run = actor.run.options(name=f"EvaluatorActor.run {job.method} step {job.step} of {self._run}")
+                run = actor.run.options(
+                    name=ray_name(f"EvaluatorActor.run {job.method} step {job.step} of {self._run}")
+                )
                 call = run.remote(self._evaluator, job.method, job.step, job.weights(), *job.arguments)
                 self._running[call] = (index, job)
 

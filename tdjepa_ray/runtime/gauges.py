@@ -6,6 +6,7 @@ from functools import cache
 from ray.util.metrics import Gauge
 
 from tdjepa_ray.runs.logs import Line
+from tdjepa_ray.runtime.cluster import ray_name
 
 _GAUGES = {
     "step": ("updates done",),
@@ -31,7 +32,7 @@ class RunGauges:
     """Ray exports a gauge only in an interval in which it was set, so `refresh` sets them all again."""
 
     def __init__(self, run: str) -> None:
-        self._run, self._checkpointed = run, time.monotonic()
+        self._run, self._checkpointed = ray_name(run), time.monotonic()
         self._values: dict[tuple[str, str], float] = {}
         self.waited = 0.0
 
@@ -50,4 +51,4 @@ class RunGauges:
         now = {"step": step, "data_wait_seconds": self.waited}
         now["checkpoint_age_seconds"] = time.monotonic() - self._checkpointed
         for (name, label), value in (self._values | {(name, ""): value for name, value in now.items()}).items():
-            _gauge(name).set(value, {"run": self._run} | dict.fromkeys(_GAUGES[name][1:], label))
+            _gauge(name).set(value, {"run": self._run} | dict.fromkeys(_GAUGES[name][1:], ray_name(label)))

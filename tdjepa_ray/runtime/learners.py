@@ -6,7 +6,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayTaskError
 
-from tdjepa_ray.runtime.cluster import actor_name, get
+from tdjepa_ray.runtime.cluster import actor_name, get, ray_name
 from tdjepa_ray.runtime.learner_actor import LearnerActor
 from tdjepa_ray.runtime.placement import Options, await_room
 from tdjepa_ray.training.layout import Room
@@ -51,7 +51,7 @@ class Learners:
 
     def send(self, rank: int, method: str, *arguments: Any, doing: str = "") -> ray.ObjectRef:
         """`doing` is shown in the dashboard, and in the actor's process title."""
-        name = f"LearnerActor.{method} {doing}".strip()
+        name = ray_name(f"LearnerActor.{method} {doing}".strip())
         return getattr(self.actors[rank], method).options(name=name).remote(*arguments)
 
     def results(self, calls: list[ray.ObjectRef]) -> list[Any]:

@@ -13,7 +13,7 @@ import ray.data
 
 from tdjepa_ray import progress
 from tdjepa_ray.datasets.writer import DatasetWriter, Job
-from tdjepa_ray.runtime.cluster import own_errors
+from tdjepa_ray.runtime.cluster import own_errors, ray_name
 from tdjepa_ray.runtime.nodes import seeing
 from tdjepa_ray.runtime.placement import cluster_cpus, keep_to_own_gpu, reserve
 
@@ -97,7 +97,7 @@ def blocks(
             pool = ray.data.ActorPoolStrategy(size=min(count, actors.count), max_tasks_in_flight_per_actor=1)
             # Ray's own restarts have no limit, and it prints an error about them at each start.
             tables = stage(Shard, compute=pool, num_gpus=actors.gpus, max_restarts=0)
-        tables.set_name(name)
+        tables.set_name(ray_name(name))
         # Ray keeps the metrics of every id for good, and a window runs a pipeline for each pane.
         tables._set_uuid(f"{ray.get_runtime_context().get_job_id()}-{os.getpid()}")
         # The public iterator stops only once it is collected as garbage, and until then its actors hold their CPUs.

@@ -9,7 +9,7 @@ import ray
 from ray.util.placement_group import PlacementGroup, placement_group_table
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, actor_name, get
+from tdjepa_ray.runtime.cluster import ACTOR_DEATHS, actor_name, get, ray_name
 from tdjepa_ray.runtime.learners import Learners
 from tdjepa_ray.runtime.placement import Options, await_room
 from tdjepa_ray.runtime.shared_learner import SharedLearner, thread_of
@@ -78,7 +78,7 @@ class SeatedLearner(Learners):
             self.actors = [actor]
 
     def send(self, rank: int, method: str, *arguments: Any, doing: str = "") -> ray.ObjectRef:
-        name = f"SharedLearner.run {method} {doing}".strip()
+        name = ray_name(f"SharedLearner.run {method} {doing}".strip())
         run = self.actors[rank].run.options(name=name, concurrency_group=thread_of(self._seat))
         return run.remote(self._seat, method, *arguments)
 

@@ -70,7 +70,7 @@ def test_a_report_keeps_what_was_added_to_it(tmp_path):
     write_run(run := tmp_path / "a", {100: 1})
     tdj.report(tmp_path)
     (report := tmp_path / "report.md").write_text(edited := report.read_text() + "My notes")
-    write_run(run.with_name("b"), {100: 2}, seed=1)
+    write_run(run.with_name("b"), {100: 2}, settings={"seed": 1})
     tdj.report(tmp_path)
     [copy] = tmp_path.glob("*.edited-*")
     assert (copy.suffix, copy.read_text(), "My notes" in report.read_text()) == (".md", edited, False)

@@ -194,3 +194,18 @@ def test_a_sweep_that_is_killed_and_interrupted_gives_the_same_table(write, tmp_
         assert outcome(out / "trials" / run.name) == outcome(run)
     tdj.report(out), tdj.report(whole.folder)
     assert (out / "report.csv").read_text() == (tmp_path / "whole" / "report.csv").read_text()
+
+
+@pytest.mark.slow
+def test_a_sweep_scores_again_and_fine_tunes_again_after_a_change(write, tmp_path):
+    def swept(**settings):
+        file = write(set=tiny() | {"steps": 10} | settings, finetune={"task": "run", "set": {"steps": 10}})
+        return folders(tdj.sweep(file, tmp_path / "out"))
+
+    parent, tuned = swept()
+    swept(eval_episodes=3)
+    assert [(line["step"], len(line["episodes"]["run"])) for line in lines(parent / "evaluations.jsonl")] == [(10, 3)]
+    swept(eval_episodes=3, steps=20)
+    for run, step in ((tuned, 20), (tmp_path / "out/set-aside/1" / tuned.name, 10)):
+        assert json.loads((run / "config.json").read_text())["start"]["step"] == step
+        assert lines(run / "evaluations.jsonl")[-1]["step"] == 10

@@ -8,7 +8,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from tdjepa_ray.api.planning import continued, merge_settings, plan_tasks, situation_of
+from tdjepa_ray.api.planning import continued, merge_settings, plan_tasks, refuse_other_training, situation_of
 from tdjepa_ray.api.running import TrainResult, carry_out
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.domains import Domain
@@ -96,6 +96,7 @@ def plan_finetuning(
     config, tasks = plan_tasks(config, dataset, task, rewards, env)
     if config.settings["mode"] == "online" and tasks.domain is None:
         raise UserError(f"Online fine-tuning needs an environment. {tasks.absence}")
+    refuse_other_training(folder, config)
     is_new = not (stored and stored.checkpoints.steps())
     return Job(Run(folder, config), dataset, tasks, _initial_weights(config, agent(), tasks) if is_new else None)
 
@@ -108,6 +109,16 @@ def _dataset(data: Where | None, run: Run) -> Dataset:
         raise UserError(f"{error}{hint}") from None
 
 
+def _check_columns(trained: DataFacts, data: DataFacts) -> None:
+    for column, size in (("observation", data.observation_size), ("action", data.action_size)):
+        old, new = (facts.source.entry_names(column, size) for facts in (trained, data))
+        if old and new and [name.casefold() for name in old] != [name.casefold() for name in new]:
+            raise UserError(
+                f"The {column} of {data.location} is {', '.join(new)}, but the agent's is {', '.join(old)}. "
+                f"Import it with the same columns in that order: --column {column}={','.join(old)}."
+            )
+
+
 def _new(agent: TrainedAgent, origin: Start, dataset: Dataset, explicit: Mapping[str, Any]) -> RunConfig:
     before, data = agent.config, DataFacts.of(dataset)
     if not isinstance(agent.network, ZeroShotAgent):
@@ -118,6 +129,7 @@ def _new(agent: TrainedAgent, origin: Start, dataset: Dataset, explicit: Mapping
             f"The observations and actions of {dataset.folder} have the sizes {config.network_sizes}, "
             f"but the agent's have {before.network_sizes}. Check --data."
         )
+    _check_columns(before.data, data)
     other_data = {} if data.content_hash == before.data.content_hash else {"episodes": None}
     situation = situation_of(before.preset, before.data.source.domain, before.pixels)
     settings = Finetune.settings_after(agent.network, situation, other_data | dict(explicit))

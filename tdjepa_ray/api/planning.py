@@ -16,6 +16,7 @@ from tdjepa_ray.methods.agent import new_trunk
 from tdjepa_ray.policy.rewards import Rewards
 from tdjepa_ray.policy.tasks import Names, Tasks
 from tdjepa_ray.runs.config import DataFacts, RunConfig
+from tdjepa_ray.runs.identity import method_digest, training_changes
 from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.runtime.job import Job
 from tdjepa_ray.storage import Location
@@ -37,6 +38,7 @@ def plan_training(
     if config.method == FINETUNE:
         raise UserError(f"{FINETUNE} is a command of its own. Use `tdjepa finetune` to start or continue such a run.")
     config, tasks = plan_tasks(config, dataset, names, rewards, env)
+    refuse_other_training(folder, config)
     return Job(Run(folder, config), dataset, tasks)
 
 
@@ -78,6 +80,8 @@ def plan_tasks(
         "tasks": tasks.names if tasks.chosen else None,
         "rewards": {name: reward.source for name, reward in tasks.own.items()},
         "env": tasks.simulated.name if env else config.env,
+        "reward_digests": {name: reward.digest for name, reward in tasks.own.items() if reward.digest},
+        "method_digest": method_digest(config.method),
     }
     return config.model_copy(update=asked), tasks
 
@@ -141,6 +145,12 @@ def continued(
         )
     data = stored.data.model_copy(update={"location": data.location, "source": data.source})
     return stored.model_copy(update={"settings": settings.model_dump(mode="json"), "data": data})
+
+
+def refuse_other_training(folder: Location, config: RunConfig) -> None:
+    """A run that has begun goes on only with the code and the environment that it has learned from."""
+    if (folder / CONFIG).exists() and (changes := training_changes((run := Run.open(folder)).config, config)):
+        _refuse_changes(run, changes if run.checkpoints.steps() else {})
 
 
 def _refuse_changes(run: Run, values: Mapping[str, tuple[Any, Any]]) -> None:

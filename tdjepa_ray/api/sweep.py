@@ -75,6 +75,11 @@ def _run(file: SweepFile, folder: SweepFolder, specs: list[Spec], address: str |
                 each.look()
             trials = _check(specs, folder, resources)
         for finetunes in (False, True):
+            if finetunes and (outdated := [trial for trial in trials if trial.outdated]):
+                for trial in outdated:
+                    name, target = trial.spec.name, folder.set_aside(trial.spec.name)
+                    logger.warning("%s begins again, since its parent trained further. It is kept in %s.", name, target)
+                trials = _check(specs, folder, resources)
             stage = [trial for trial in trials if trial.spec.finetunes == finetunes]
             if any(trial.to_run for trial in stage):
                 _run_stage(stage, folder, file)

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from tdjepa_ray.errors import UserError, unknown
 from tdjepa_ray.runs.config import DataFacts
+from tdjepa_ray.runs.identity import function_digest
 
 RewardFunction = Callable[[Mapping[str, np.ndarray]], ArrayLike]
 Asked = RewardFunction | str  # the text is FILE.py:NAME or a column's name
@@ -29,6 +30,7 @@ class Reward:
     name: str
     function: RewardFunction
     source: str  # as the user would ask for it again
+    digest: str = ""  # of its code, taken where that can be read
     entries: Mapping[str, tuple[str, int]] = field(default_factory=dict)  # where each imported column now lies
 
     @classmethod
@@ -37,12 +39,14 @@ class Reward:
             return asked
         if callable(asked):
             own = getattr(asked, "__name__", "<>")
-            return cls(name or ("function" if own.startswith("<") else own), asked, "a Python function")
+            name = name or ("function" if own.startswith("<") else own)
+            return cls(name, asked, "a Python function", function_digest(asked))
         if not isinstance(asked, str):
             raise UserError(f"A reward must be a function, FILE.py:NAME or a column, not {type(asked).__name__}.")
         file, colon, inner = asked.strip().rpartition(":")
         if colon and file.endswith(".py"):
-            return cls(name or inner, _from_file(Path(file).expanduser(), inner), asked)
+            function = _from_file(Path(file).expanduser(), inner)
+            return cls(name or inner, function, asked, function_digest(function))
         if asked.strip().endswith(".py"):
             raise UserError(f"--reward {asked} names no function. Write it as {asked}:NAME.")
         return cls(name or asked, itemgetter(asked), asked)

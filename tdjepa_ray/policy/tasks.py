@@ -128,4 +128,16 @@ def simulator_of(config: RunConfig, env: str | Domain | None) -> tuple[Domain | 
     for what, (theirs, ours) in sizes.items():
         if theirs != ours:
             raise UserError(f"In {domain.name} {what} has {theirs} entries, but in the data {ours}. Check --env.")
+    if env:
+        _check_bounds(domain, config)
     return domain, ""
+
+
+def _check_bounds(domain: Domain, config: RunConfig) -> None:
+    """A logged controller may overshoot a little. Beyond that, clipped actions would score another policy."""
+    (low, high), (least, most) = np.array(domain.action_bounds), np.array(config.data.action_bounds)
+    if (np.maximum(low - least, most - high) > 0.05 * (most - least)).any():
+        raise UserError(
+            f"{domain.name} takes actions from {low.tolist()} to {high.tolist()}, but the agent's go from "
+            f"{least.tolist()} to {most.tolist()}, and would be clipped. Check --env, and the units of the data."
+        )

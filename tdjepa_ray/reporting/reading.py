@@ -9,6 +9,7 @@ from typing import Any
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.reporting.results import INCIDENTAL, Result
 from tdjepa_ray.runs.config import RunConfig
+from tdjepa_ray.runs.identity import code_of
 from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.runs.sweep import SWEEP, Listing, SweepFolder, Trial
 from tdjepa_ray.storage import Location
@@ -86,9 +87,10 @@ def _of_runs(folder: Location, runs: Sequence[Run]) -> list[Result]:
         return names[config.data.content_hash] + _own_scoring(config), config.pixels, config.method, shown
 
     for (dataset, pixels, method, shown), rivals in grouped(runs, cell).items():
-        varied = _varied([run.config.settings for run in rivals])
-        for run in rivals:
-            settings, tasks = run.config.settings, run.config.tasks
+        described = _described([run.config for run in rivals])
+        varied = _varied(described)
+        for run, settings in zip(rivals, described, strict=True):
+            tasks = run.config.tasks
             trial = Trial.model_construct(  # unchecked, since a user's folder may have any name
                 name=run.folder.path.removeprefix(folder.path).strip("/") or folder.name,
                 dataset=dataset,
@@ -124,6 +126,18 @@ def _own_scoring(config: RunConfig) -> str:
     named = [] if config.method in _ONE_TASK and not config.rewards else sorted(config.tasks or ())
     parts = [*named, *([f"in {config.env}"] if config.env else [])]
     return f" ({', '.join(parts)})" if parts else ""
+
+
+def _described(configs: Sequence[RunConfig]) -> list[dict[str, Any]]:
+    """Each one's settings, and what else tells it from the others. Different seeds may have different parents."""
+    repeats = grouped(configs, lambda config: json.dumps([config.settings, config.tasks], sort_keys=True))
+    by_start = any(len({each.start and each.start.sha256 for each in same}) > 1 for same in repeats.values())
+    return [
+        config.settings
+        | ({"code": code} if (code := code_of(config)) else {})
+        | ({"start": config.start.sha256[:8]} if by_start and config.start else {})
+        for config in configs
+    ]
 
 
 def _varied(settings: Sequence[dict[str, Any]]) -> list[str]:

@@ -74,6 +74,8 @@ class RunConfig(Frozen):
     env: DomainName | None = None  # where it is evaluated, if not in the data's domain
     data: DataFacts
     start: Start | None = None
+    method_digest: str = ""  # of a plug-in's code
+    reward_digests: dict[str, str] = pydantic.Field(default_factory=dict)  # of the code of each that is a function
     versions: dict[str, str]
 
     @pydantic.field_validator("version")

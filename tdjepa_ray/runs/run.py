@@ -48,9 +48,13 @@ class Run:
     def predictors(self) -> Location:
         return self.folder / "predictors"
 
+    @property
+    def improved(self) -> Location:
+        return self.folder / "improved"
+
     def improved_file(self, way: str, step: int) -> Location:
         """A checkpoint's scores with `plan` or with `refine`."""
-        return self.folder / "improved" / f"{way}-{step:09d}.jsonl"
+        return self.improved / f"{way}-{step:09d}.jsonl"
 
     @property
     def metrics(self) -> Log:
@@ -88,6 +92,12 @@ class Run:
         except CorruptCheckpoint as error:
             others = _listed([other for other in steps if other != step]) or "none is left"
             raise UserError(f"{error} Name another with --checkpoint: {others}.") from None
+
+
+def next_aside(folder: Location) -> Location:
+    """A new place for what a run or a sweep can no longer use, and might not make again."""
+    numbers = [int(child.name) for child in (folder / "set-aside").children() if child.name.isdecimal()]
+    return folder / "set-aside" / str(max(numbers, default=0) + 1)
 
 
 def _listed(steps: list[int]) -> str:

@@ -7,6 +7,7 @@ import pydantic
 
 from tdjepa_ray.datasets.manifest import Frozen
 from tdjepa_ray.errors import UserError
+from tdjepa_ray.runs.run import CONFIG, next_aside
 from tdjepa_ray.storage import Location
 from tdjepa_ray.versions import check_format_version
 
@@ -68,6 +69,17 @@ class SweepFolder:
 
     def run_folder(self, name: str) -> Location:
         return self.folder / "trials" / name
+
+    def set_aside(self, name: str) -> Location:
+        """Move a trial's run away, so that it begins again. Its config goes last, so a crash only repeats this."""
+        folder, target = self.run_folder(name), next_aside(self.folder) / name
+        deepest_first = folder.children(recursive=True)[::-1]
+        for child in sorted(deepest_first, key=lambda child: child.name == CONFIG):
+            if child.is_folder():
+                child.remove_if_empty()
+            elif child.exists():  # in an object store, a folder vanishes with its last file
+                child.move(target / child.path.removeprefix(f"{folder.path}/"))
+        return target
 
     def ending_file(self, name: str) -> Location:
         return self.folder / "endings" / f"{name}.json"

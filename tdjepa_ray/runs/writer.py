@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from tdjepa_ray.datasets.rows import Rows, to_parquet
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.runs.checkpoints import CorruptCheckpoint
+from tdjepa_ray.runs.identity import scoring_changes
 from tdjepa_ray.runs.logs import Events, Growing, Line, encode_lines
-from tdjepa_ray.runs.run import CONFIG, Run
+from tdjepa_ray.runs.run import CONFIG, Run, next_aside
 from tdjepa_ray.storage import Location
 
 logger = logging.getLogger(__name__)
@@ -23,10 +24,11 @@ class RunWriter:
         self.run = run
 
     def write_config(self) -> None:
+        self._check_not_lost()
+        self._set_aside_other_scores()
         (self.run.folder / CONFIG).write_model(self.run.config)
 
     def begin(self, sample: Rows) -> None:
-        self._check_not_lost()
         self.write_config()
         if not self.run.sample_file.exists():
             self.run.sample_file.write(to_parquet(sample))
@@ -95,11 +97,20 @@ class RunWriter:
                 f"Restore {run.checkpoints.folder}, or train into a new folder."
             )
 
+    def _set_aside_other_scores(self) -> None:
+        """Scores must not stand under a configuration that did not produce them."""
+        run = self.run
+        if run.evaluations.file.size() and (changes := scoring_changes(Run.open(run.folder).config, run.config)):
+            target = next_aside(run.folder)
+            logger.warning("The scores so far go to %s, since %s changed.", target, ", ".join(changes))
+            (target / CONFIG).write((run.folder / CONFIG).read())
+            for file in run.improved.children():
+                file.move(target / run.improved.name / file.name)
+            run.evaluations.file.move(target / run.evaluations.file.name)
+
     def _set_aside_after(self, committed: int) -> None:
         """Training may not give the same weights again, so they are kept, with the logs that describe them."""
-        run, folder = self.run, self.run.folder / "set-aside"
-        numbers = [int(child.name) for child in folder.children() if child.name.isdecimal()]
-        target = folder / str(max(numbers, default=0) + 1)
+        run, target = self.run, next_aside(self.run.folder)
         if steps := [str(step) for step in run.checkpoints.with_weights() if step > committed]:
             logger.warning("Training cannot continue from step %s. Those files go to %s.", ", ".join(steps), target)
             for file in (run.metrics.file, run.evaluations.file):

@@ -10,6 +10,7 @@ from tdjepa_ray.api.finetune import plan_finetuning
 from tdjepa_ray.api.planning import plan_training
 from tdjepa_ray.api.running import check_batch, check_rendering
 from tdjepa_ray.api.sweeps.trials import Spec
+from tdjepa_ray.runs.identity import scoring_changes
 from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.runs.sweep import SweepFolder
 from tdjepa_ray.runtime.job import Job, Work
@@ -25,6 +26,7 @@ class Checked:
     job: Job | None = None  # of its grid point. None while its dataset, or the run that it starts from, is missing.
     scores: tuple[tuple[int, float], ...] = ()  # each evaluation's step and mean
     start: Run | None = None
+    outdated: bool = False  # the run that it started from has trained further
 
     @property
     def steps(self) -> int:
@@ -67,9 +69,12 @@ def check(specs: Sequence[Spec], sweep: SweepFolder, learners: int, starts: dict
             with spec.node.blamed():
                 trial.job = _planner(spec, sweep, trial.start, spec.env)()
             trial.step, trial.state = max(run.checkpoints.steps(), default=0), "begun"
-            trial.scores = tuple((line["step"], line["mean"]) for line in run.evaluations.read())
+            if not scoring_changes(run.config, trial.job.run.config):
+                trial.scores = tuple((line["step"], line["mean"]) for line in run.evaluations.read())
             scored = not trial.job.evaluates or trial.steps in dict(trial.scores)
             trial.state = "finished" if trial.step == trial.steps and scored else "begun"
+            if trial.start and run.config.start and trial.start.checkpoints.steps()[-1] > run.config.start.step:
+                trial.state, trial.scores, trial.outdated = "begun", (), True
         ending = endings.get(spec.name)
         if ending and trial.state != "finished" and (ending.state == "failed" or spec.asha):
             trial.state = ending.state

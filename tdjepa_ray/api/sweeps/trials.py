@@ -60,6 +60,10 @@ class Spec:
         return self.data.name, self.pixels, self.method, self.task, self.finetunes
 
     @property
+    def scoring(self) -> tuple[object, ...]:
+        return self.env, set(self.tasks), {(reward.name, reward.digest) for reward in self.rewards}
+
+    @property
     def explicit(self) -> dict[str, Any]:
         own = {"seed": self.seed} | ({} if self.finetunes else {"pixels": self.pixels})
         return self.point.values | own | ({} if self.films else {"clip": False})
@@ -83,6 +87,11 @@ def expand(file: SweepFile, inputs: Inputs) -> list[Spec]:
         for spec in _specs(part, inputs, names):
             if specs.setdefault(spec.name, spec).point.values != spec.point.values:
                 raise spec.node.mistake("This repeats a trial with other steps or intervals. Put those in a `grid`.")
+            if specs[spec.name].scoring != spec.scoring:
+                raise spec.node.mistake(
+                    "This repeats a trial with another `env`, other tasks or another reward of the same name. "
+                    "Rename the reward, or give each a sweep of its own."
+                )
             if len(specs) > MOST_TRIALS:
                 raise spec.node.mistake(f"A sweep has at most {MOST_TRIALS:,} trials. Split it.")
     order = list(inputs.all)

@@ -1,0 +1,106 @@
+"""A result belongs to what produced it. Nothing here starts Ray."""
+
+import gymnasium
+import numpy as np
+import pytest
+from prompted import toy_agent
+from test_report import write_run
+
+import tdjepa_ray as tdj
+from tdjepa_ray.api.finetune import _check_columns
+from tdjepa_ray.api.planning import plan_training
+from tdjepa_ray.datasets.dataset import Dataset
+from tdjepa_ray.policy.rewards import Reward
+from tdjepa_ray.reporting.reading import read_results
+from tdjepa_ray.runs.checkpoints import TRAINING, WEIGHTS
+from tdjepa_ray.runs.config import DataFacts, Start
+from tdjepa_ray.runs.identity import training_changes
+from tdjepa_ray.runs.writer import RunWriter
+from tdjepa_ray.storage import Location
+
+CODE = "GOAL = 1\ndef error(x):\n    return x - GOAL\ndef r(batch):\n    return error(batch['observation'][:, 0])\n"
+
+
+def imported(folder, observation="a,b,c", most=2):
+    table = dict(zip("abc", np.eye(3), strict=True)) | {"action": [-most, most, 0], "episode": [0, 0, 0]}
+    return Dataset.open(tdj.data.import_(table, folder, columns={"observation": observation})["path"])
+
+
+@pytest.fixture
+def plan(tmp_path):
+    dataset = imported(tmp_path / "data")
+
+    def plan(method="td-jepa", code=CODE, env="Pendulum-v1", data=dataset, **settings):
+        (file := tmp_path / f"r{len(list(tmp_path.iterdir()))}.py").write_text(code)
+        return plan_training(Location.of(tmp_path / "run"), data, method, None, settings, None, f"{file}:r", env).run
+
+    return plan
+
+
+def scored(run):
+    writer = RunWriter(run)
+    writer.write_config()
+    writer.rewind()
+    writer.add_evaluation({"step": 0, "mean": 1.0, "tasks": {}})
+    writer.add_checkpoint(0, {WEIGHTS: b"", TRAINING: b""})
+
+
+def test_a_learned_reward_may_be_reworded_but_not_changed(plan):
+    scored(plan("td3"))
+    plan("td3", f"# A note\n{CODE.replace('x - ', 'x-')}\ndef other(batch): ...")
+    for old, new in (("= 1", "= 2"), ("x - ", "x + "), (", 0]", ", 1]")):
+        with pytest.raises(tdj.UserError, match="digest of the reward r was"):
+            plan("td3", CODE.replace(old, new))
+
+
+def test_a_closure_is_told_by_its_values():
+    def near(goal):
+        return Reward.of(lambda batch: batch["observation"] - goal).digest
+
+    assert near(np.ones(2)) == near(np.ones(2)) != near(np.zeros(2))
+
+
+@pytest.mark.parametrize("change", [{}, {"eval_episodes": 77}, {"code": CODE.replace("= 1", "= 2")}, {"env": "P-v0"}])
+def test_scores_do_not_outlast_a_change_to_scoring(plan, tmp_path, monkeypatch, change):
+    twin = gymnasium.envs.registration.EnvSpec("P-v0", gymnasium.spec("Pendulum-v1").entry_point, max_episode_steps=9)
+    monkeypatch.setitem(gymnasium.registry, "P-v0", twin)
+    scored(plan())
+    RunWriter(run := plan(**change)).write_config()
+    assert len(run.evaluations.read()) == (not change)
+    assert (tmp_path / "run/set-aside/1/evaluations.jsonl").exists() == bool(change)
+
+
+def test_a_plug_in_and_an_online_environment_must_stay():
+    stored = toy_agent().config
+    first, edited = (stored.model_copy(update={"method_digest": digest}) for digest in "ab")
+    assert (bool(training_changes(first, edited)), training_changes(stored, edited)) == (True, {})
+    online = stored.model_copy(update={"settings": {"mode": "online"}, "env": "A-v0"})
+    assert training_changes(online, online.model_copy(update={"env": "B-v0"})) == {"the environment": ("A-v0", "B-v0")}
+
+
+def test_other_columns_and_narrower_bounds_are_refused(plan, tmp_path):
+    with pytest.raises(tdj.UserError, match="would be clipped"):
+        plan(data=imported(tmp_path / "wide", most=100))
+    with pytest.raises(tdj.UserError, match="--column observation=a,b,c"):
+        _check_columns(plan().config.data, DataFacts.of(imported(tmp_path / "other", "b,a,c")))
+
+
+def test_a_report_pools_only_runs_of_one_code_and_drops_no_fine_tuning(tmp_path):
+    for seed, digest in enumerate("aab"):
+        write_run(tmp_path / f"plug-in{seed}", {100: 1}, settings={"seed": seed}, method_digest=digest)
+    for parent in "ab":
+        start = Start(run=parent, method="fb", step=1, sha256=parent)
+        write_run(tmp_path / f"tuned-{parent}", {100: 1}, method="finetune", tasks=["run"], start=start)
+    results = read_results(Location.of(tmp_path))[1]
+    first, second, third, *tuned = (result.trial.point for result in results)
+    assert first == second != third
+    assert (tuned, {result.state for result in results}) == ([{"start": "a"}, {"start": "b"}], {"finished"})
+
+
+def test_a_sweep_does_not_merge_two_rewards_of_one_name(tmp_path):
+    imported(tmp_path / "data")
+    (tmp_path / "a.py").write_text(CODE)
+    (tmp_path / "b.py").write_text(CODE.replace("= 1", "= 2"))
+    (file := tmp_path / "sweep.yaml").write_text("datasets: data\nmethods: td3\nrewards: [a.py:r, b.py:r]")
+    with pytest.raises(tdj.UserError, match="another reward of the same name"):
+        tdj.sweep(file, tmp_path / "out", dry_run=True)

@@ -98,7 +98,7 @@ class Experience:
         """For the transitions after the first `known`. A sequence may begin among those, now that it has its end."""
         s, size = self._settings, len(rows["action"])
         arrived = arrivals({"episode": np.zeros(size, np.int64)} | rows)
-        reward = np.append(0.0, self._label({name: values[1:] for name, values in arrived.items()}))
+        reward = np.append(np.float64(0), self._label({name: values[1:] for name, values in arrived.items()}))
         columns = {"observation": rows["pixels" if s.pixels else "observation"], "reward": reward}
         columns |= {name: rows[name] for name in ("action", "terminated")}
         pieces = []

@@ -43,7 +43,8 @@ def test_offline_it_starts_as_the_zero_shot_policy_and_continues_exactly(tdjepa,
     assert tdj.eval(tmp_path / "whole")["tasks"] == lines(tmp_path / "whole" / "evaluations.jsonl")[-1]["tasks"]
     assert tdjepa("prompt", tmp_path / "whole", "--out", tmp_path / "policy.onnx").status == 0
 
-    assert finetune("halves", "--task", "run", "--steps", 10, "--eval-every", 10).status == 0
+    same_schedule = "--set", "decay_steps=20"
+    assert finetune("halves", "--task", "run", "--steps", 10, "--eval-every", 10, *same_schedule).status == 0
     assert finetune("halves", "--steps", 20).status == 0
     assert outcome(tmp_path / "halves") == outcome(tmp_path / "whole")
     finetune("whole", "--checkpoint", 20).assert_refused("started from step 60")

@@ -12,7 +12,7 @@ from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.training.update import Update
 
 _WARM_UP_STEPS = 3
-_BREAK_EVEN_STEPS = {False: 40_000, True: 15_000}  # by whether the input is frames; measured in docs/gpu.md
+_BREAK_EVEN_STEPS = {False: 40_000, True: 15_000}  # by whether the input is frames; docs/gpu.md has the estimate
 _MOST_SHAPES = 100_000
 _GPU_OPTIONS: dict[str, Any] = {"combo_kernels": True}  # small independent kernels share a launch
 # bf16 keeps 8 bits, and a ReLU that it flips changes a gradient by more than that. A wrong graph is off by far more.

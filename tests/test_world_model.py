@@ -20,7 +20,6 @@ from benchmarks.plants import Thermal
 from tdjepa_ray.planning.accuracy import accuracy
 from tdjepa_ray.planning.history import History
 from tdjepa_ray.planning.model import WorldModel
-from tdjepa_ray.planning.regression import choose_history
 from tdjepa_ray.planning.trajectories import Trajectories
 from tdjepa_ray.policy.trained import TrainedAgent
 
@@ -36,7 +35,7 @@ def delayed(steps):
 
 @pytest.mark.parametrize("delay", [0, 2, 12])
 def test_history_reaches_as_far_back_as_the_dead_time(delay):
-    layout = choose_history(delayed(delay), torch.Generator().manual_seed(0))
+    layout = WorldModel.fit(delayed(delay), 60, 0).layout
     assert (layout.state_lags, layout.action_lags) == (0, delay)
 
 

@@ -18,6 +18,7 @@ _STARTS, _FEWEST_EPISODES, _CHECKED = 256, 8, 512
 _MOST_RESIDUALS, _RESIDUAL_NUMBERS, _WILD = 5000, 100_000, 6.0
 _BELIEVED = 0.7  # a prediction's error, as a share of that of guessing the mean or no change, whichever is less
 _QUIET_WINDOW = 30
+_PILOT = 6  # one update in so many goes to a first fit without history, which history must improve on
 
 
 class WorldModel(nn.Module):
@@ -42,8 +43,10 @@ class WorldModel(nn.Module):
     @torch.no_grad()
     def fit(cls, data: Trajectories, updates: int, seed: int, tell: Callable[[int], None] = lambda done: None) -> Self:
         random = torch.Generator().manual_seed(seed)
-        predictors = Predictors(layout := choose_history(data, random), random)
-        predictors.fit(data, updates, random, tell)
+        pilot, spent = Predictors(History(data.states.shape[1], data.actions.shape[1]), random), updates // _PILOT
+        pilot.fit(data, spent, random, tell)
+        predictors = Predictors(layout := choose_history(data, lambda *rows: pilot.each(*rows).mean(0)), random)
+        predictors.fit(data, updates - spent, random, lambda done: tell(spent + done))
         anywhere = spaced(data.rows(False, layout.rows), _STARTS)
         firsts = spaced(data.firsts[data.after[data.firsts] > 0], _STARTS)
         steady = steady_actions(data, layout)

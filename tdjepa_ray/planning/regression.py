@@ -1,5 +1,6 @@
 """What least squares tells about a log: how much history helps, its linear dynamics, and whether its actions vary."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -11,9 +12,11 @@ from tdjepa_ray.planning.trajectories import Trajectories, spaced
 _STATE_LAGS, _ACTION_LAGS = (0, 1, 2, 4, 8, 16), (0, 1, 2, 4, 8, 12, 16, 24, 32, 48, 64)
 _MOST_LAGGED = 160  # numbers in a history beside the present state
 _ROWS_PER_WEIGHT = 10
-_WORTHWHILE, _NEGLIGIBLE = 0.1, 0.01  # what history must take off the error, and what more of it must
+# What history must take off the error of the average entry, or of one such as that with a dead time.
+_WORTHWHILE, _WORTHWHILE_FOR_ONE = 0.07, 0.25
+_NEGLIGIBLE = 0.01  # what more of it must
 _EXACT = 0.01  # an error of this share of a typical step counts as none
-_COMPARED_ROWS, _RANDOM_FEATURES = 20_000, 256
+_COMPARED_ROWS = 20_000
 _MOST_ROWS, _MOST_NUMBERS = 60_000, 4_000_000
 _RIDGE, _HUBER = 1e-7, 3.0
 
@@ -44,10 +47,10 @@ def usual_rows(x: Tensor, y: Tensor) -> Tensor:
     return weights
 
 
-def choose_history(data: Trajectories, random: torch.Generator) -> History:
+def choose_history(data: Trajectories, from_present: Callable[[Tensor, Tensor], Tensor]) -> History:
     """The shortest that predicts held-out rows about as well as any.
 
-    Random features of the present stand beside it. Otherwise history would be chosen only to make up for curvature.
+    A network's prediction `from_present` stands beside it. Otherwise history would be chosen to make up for curvature.
     """
     plain = History(data.states.shape[1], data.actions.shape[1])
     back, total = int((data.before + data.after).median()) // 4, len(data.rows(False))
@@ -64,30 +67,30 @@ def choose_history(data: Trajectories, random: torch.Generator) -> History:
     if len(layouts) == 1 or not len(held):
         return plain
     n, m = plain.state_size, plain.action_size
-    mixing = torch.randn(n + m + 1, min(_RANDOM_FEATURES, most), generator=random).double() / (n + m) ** 0.5
 
     def design(rows: Tensor) -> Tensor:
-        linear = data.features(rows, longest)
-        return torch.cat([with_ones(linear), (with_ones(linear[:, : n + m]) @ mixing).tanh()], 1)
+        state = data.states[rows]
+        return with_ones(torch.cat([data.features(rows, longest), from_present(state, data.actions[rows]) - state], 1))
 
     x, y, held_x, held_y = design(fitted), data.steps(fitted).double(), design(held), data.steps(held)
     weighted = x * usual_rows(x[:, : longest.size + m], y)[:, None]
     gram, moments, floor = weighted.mT @ x, weighted.mT @ y, _EXACT * y.abs().mean(0) + 1e-7
 
-    def error(layout: History) -> float:
+    def error(layout: History) -> Tensor:
         moves, newest = longest.actions_at + m, longest.size
         columns = [*range(layout.actions_at + m), *range(moves, moves + m * max(layout.action_lags - 1, 0))]
         columns += range(newest if layout.action_lags else newest + m, x.shape[1])
         fit = torch.zeros_like(moments)
         fit[columns] = _solved(gram[columns][:, columns], moments[columns])
-        return float(((held_y - held_x @ fit).abs().mean(0) + floor).log().sum())
+        return ((held_y - held_x @ fit).abs().mean(0) + floor).log()
 
-    # Sums over the entries, so that one entry with a dead time counts among many without.
     errors = {layout: error(layout) for layout in layouts}
-    least, entries = min(errors.values()), n**0.5
-    if errors[plain] - least < _WORTHWHILE * entries:
+    least = min(errors.values(), key=lambda each: float(each.sum()))
+    gains = errors[plain] - least
+    if gains.mean() < _WORTHWHILE and gains.max() < _WORTHWHILE_FOR_ONE:
         return plain
-    return min((each for each in layouts if errors[each] - least < _NEGLIGIBLE * entries), key=lambda each: each.size)
+    as_good = [each for each in layouts if (errors[each] - least).sum() < _NEGLIGIBLE * n**0.5]
+    return min(as_good, key=lambda each: each.size)
 
 
 def steady_actions(data: Trajectories, layout: History) -> Tensor:

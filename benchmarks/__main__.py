@@ -47,6 +47,7 @@ LONG = {
     "sweep-overhead": sweeping.overhead,
     "demo": sweeping.demo,
     "control": controlling.control,
+    "plan": controlling.plan,
     "goals": prompting.goals,
     "demonstrations": prompting.demonstrations,
     "finetuning": finetuning.finetuning,
@@ -62,6 +63,7 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", help=f"by default {', '.join(BENCHMARKS)}; also {', '.join(LONG)}")
 parser.add_argument("--peer", type=shlex.split, default=[], help="a command that times the authors' code")
 parser.add_argument("--methods", nargs="+", default=list(BUILT_IN), help="those in the table of methods")
+parser.add_argument("--runs", nargs="+", type=Path, default=[], help="those that `plan` scores")
 arguments = parser.parse_args()
 names, BENCHMARKS = arguments.names or list(BENCHMARKS), BENCHMARKS | LONG
 device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -71,7 +73,7 @@ if unknown := set(arguments.names) - set(BENCHMARKS):
 for name in names:
     print(f"\n## {name}: {BENCHMARKS[name].__doc__}\n", flush=True)
     with tempfile.TemporaryDirectory(prefix="tdjepa-bench-") as scratch:
-        bench = suite.Bench(Path(scratch), arguments.peer, device, arguments.methods)
+        bench = suite.Bench(Path(scratch), arguments.peer, device, arguments.methods, arguments.runs)
         for number, row in enumerate(BENCHMARKS[name](bench)):
             if number == 0:
                 print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")

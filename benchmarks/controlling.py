@@ -15,6 +15,7 @@ import tdjepa_ray as tdj
 from benchmarks.plants import PLANTS, Plant, scoring
 from benchmarks.processes import tdjepa
 from benchmarks.suite import Bench, Table
+from tdjepa_ray.networks.process import one_thread
 from tdjepa_ray.policy.policy import Policy
 from tdjepa_ray.policy.trained import TrainedAgent
 
@@ -32,6 +33,19 @@ def control(bench: Bench) -> Table:
         seconds += tdjepa("train", "--data", folder / "data", "--out", folder / "run").seconds
         for row in control_rows(kind, folder, seconds):
             yield {"plant": name} | row
+
+
+def plan(bench: Bench) -> Table:
+    """returns of π_z and of planning, on three episodes of each task of --runs, or else of a cheetah on noise data"""
+    if not bench.runs:
+        tdjepa("train", "--data", bench.cheetah(1000), "--out", bench.scratch / "run")
+    for run in bench.runs or [bench.scratch / "run"]:
+        line, agent = tdj.eval(run, plan=True, episodes=3, seed=1), tdj.load(run)
+        act = partial(agent.policy(next(iter(line["tasks"])), plan=True), agent.sample["observation"][0])
+        with one_thread():
+            action = np.median(timeit.repeat(act, number=1, repeat=200, timer=time.process_time))
+        scores = {"π_z": line["mean"], "--plan": line["plan"]["mean"], "ms an action": 1000 * action}
+        yield {"run": run.name} | {name: f"{value:.0f}" for name, value in scores.items()}
 
 
 def control_rows(kind: type[Plant], folder: Path, trained_in: float) -> Table:

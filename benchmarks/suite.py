@@ -28,6 +28,7 @@ class Bench:
     peer: list[str]
     device: str
     methods: list[str]
+    runs: list[Path]
 
     def cheetah(self, episodes: int) -> Path:
         tdjepa("data", "collect", "cheetah", "--episodes", episodes, "--out", self.scratch / "data")

@@ -101,6 +101,15 @@ def test_an_untrained_agent_is_not_exported(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_run_with_only_its_first_checkpoint_is_neither_scored_nor_fine_tuned(cheetah_run, tmp_path):
+    copy = shutil.copytree(cheetah_run, tmp_path / "run")
+    for later in sorted((copy / "checkpoints").iterdir())[1:]:
+        shutil.rmtree(later)
+    for call in (lambda: tdj.eval(copy), lambda: tdj.finetune(copy, tmp_path / "tuned", task="run")):
+        with pytest.raises(tdj.UserError, match="untrained"):
+            call()
+
+
 def test_a_run_without_predictors_gets_the_same_ones_from_its_dataset(cheetah_run, tmp_path):
     copy = shutil.copytree(cheetah_run, tmp_path / "run", ignore=shutil.ignore_patterns("predictors"))
     tdj.load(copy).modelling.model.to_bytes()

@@ -75,6 +75,8 @@ def evaluate(
         return forecasts(load(run, checkpoint, inference), prompts, **options)
     domain, ways = asked.simulated, [way for way, wanted in (("plan", plan), ("refine", refine)) if wanted]
     step, weights = opened.weights(checkpoint)
+    if step == 0 and checkpoint is None and config.start is None:
+        raise UserError(f"{opened.folder} is untrained. Run its `tdjepa train` command, or give --checkpoint 0.")
     predictors = load(run, step).modelling.model.to_bytes() if ways else None
     evaluator = Evaluator(config, opened.sample(), asked, episodes, seed, predictors)
     if (video or config.pixels) and domain.physics_size:

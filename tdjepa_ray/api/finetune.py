@@ -123,6 +123,8 @@ def _new(agent: TrainedAgent, origin: Start, dataset: Dataset, explicit: Mapping
     before, data = agent.config, DataFacts.of(dataset)
     if not isinstance(agent.network, ZeroShotAgent):
         raise UserError(f"{origin.run} is a {before.method} run. Fine-tuning starts from a zero-shot agent.")
+    if origin.step == 0:
+        raise UserError(f"{origin.run} is untrained at step 0. Train it first, or name a later --checkpoint.")
     config = before.model_copy(update={"data": data})
     if config.network_sizes != before.network_sizes:
         raise UserError(

@@ -14,6 +14,7 @@ from tdjepa_ray.planning.predictors import MEMBERS, Predictors
 # A policy exploits the members that train it, so the others judge it.
 TRAINERS, JUDGES = slice(0, MEMBERS // 2), slice(MEMBERS // 2, MEMBERS)
 _FEWEST_STARTS = 8
+_DOUBT = 0.5
 
 
 class Episodes(NamedTuple):
@@ -83,6 +84,11 @@ class Scenarios:
             states.append(model.raw(state))
             actions.append(action)
         return Episodes(torch.stack(states), torch.stack(actions), torch.stack(gaps) if compare else None, history)
+
+
+def doubt(disagreement: Tensor) -> Tensor:
+    """What a step costs, in deviations of the reward, where the members differ more than on logged steps."""
+    return _DOUBT * (disagreement - 1).relu()
 
 
 def starts_within(model: WorldModel, limits: Limits, anywhere: bool = False) -> Tensor:

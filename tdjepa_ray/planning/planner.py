@@ -5,13 +5,14 @@ from torch import Tensor
 
 from tdjepa_ray.planning.feedback import Inputs, Law
 from tdjepa_ray.planning.holding import Setting
+from tdjepa_ray.planning.imagination import TRAINERS, doubt
 from tdjepa_ray.planning.objective import Objective
 from tdjepa_ray.planning.prior import Prior
 
-_LONGEST, _SAMPLES, _ELITE, _SEEDED = 12, 96, 8, 24
-_SPREAD, _CORRELATION = 0.5, 0.7
-_CLOSING, _DOUBT = 0.3, 0.0
-_MEMBERS = slice(0, 2)
+_LONGEST, _SAMPLES, _ELITE, _SEEDED = 12, 128, 8, 32
+_SPREAD, _CORRELATION = 0.5, 0.7  # of the samples' noise, the second from step to step
+_CLOSING = 0.3  # the weight of Tᵀz at the horizon, which is less exact than the rewards before it
+_CLEARLY = 0.15  # deviations of the reward that a plan must gain on π_z in each step
 
 
 class Planner(Law):
@@ -24,7 +25,7 @@ class Planner(Law):
         super().__init__()
         self.setting, self.objective, self.prior, self.value_scale = setting, objective, prior, value_scale
         self.model, self.layout = setting.model, setting.model.layout
-        self.predictors = self.model.predictors.only(_MEMBERS)
+        self.predictors = self.model.predictors.only(TRAINERS)
         self.horizon, self.discount = min(_LONGEST, self.model.believed_steps), prior.agent.settings.discount
         self.sizes = [self.layout.size, self.horizon * self.layout.action_size]
         self.memory_size, self.random = sum(self.sizes), torch.Generator()
@@ -52,7 +53,7 @@ class Planner(Law):
         wanted = _SPREAD * noise
         wanted[:, :, _SEEDED:] += plan.view(count, self.horizon, 1, -1).transpose(0, 1)
         history, action = history.repeat_interleave(_SAMPLES, 0), previous.repeat_interleave(_SAMPLES, 0)
-        states, actions, doubt = [], [], []
+        states, actions, gaps = [], [], []
         for step in wanted:
             own = model.raw(layout.state(history[::_SAMPLES]))
             step[:, :_SEEDED] += self.prior.act(own, torch.zeros_like(previous))[:, None]
@@ -61,13 +62,14 @@ class Planner(Law):
             history = layout.advanced(history, action, state := answers.mean(0))
             states.append(state)
             actions.append(action)
-            if _DOUBT:
-                doubt.append(model.disagreement(answers[0], answers[-1]))
+            gaps.append(model.disagreement(answers[0], answers[-1]))
         taken = torch.stack(actions)
         worth = self._worth(model.raw(torch.stack(states)), taken)
-        if _DOUBT:
-            worth -= _DOUBT * self.objective.spread * (torch.stack(doubt) - 1).relu().sum(0)
-        best = worth.view(count, _SAMPLES).topk(_ELITE).indices + _SAMPLES * torch.arange(count)[:, None]
+        worth = (worth - self.objective.spread * doubt(torch.stack(gaps)).sum(0)).view(count, _SAMPLES)
+        values, best = worth.topk(_ELITE)
+        # A small gain within the horizon is often the model's error, or spoils a longer manoeuvre of π_z.
+        clearly = values.mean(1) > worth[:, 0] + _CLEARLY * self.horizon * self.objective.spread
+        best = best * clearly[:, None] + _SAMPLES * torch.arange(count)[:, None]
         return taken[:, best].mean(2).transpose(0, 1).contiguous()
 
     def _worth(self, states: Tensor, actions: Tensor) -> Tensor:

@@ -9,14 +9,13 @@ from tdjepa_ray import progress
 from tdjepa_ray.planning import measures
 from tdjepa_ray.planning.feedback import Feedback, Inputs, Law
 from tdjepa_ray.planning.holding import Setting, settling_steps, tune
-from tdjepa_ray.planning.imagination import JUDGES, TRAINERS, Episodes, Scenarios, starts_within
+from tdjepa_ray.planning.imagination import JUDGES, TRAINERS, Episodes, Scenarios, doubt, starts_within
 from tdjepa_ray.planning.model import WorldModel
 from tdjepa_ray.planning.networks import Ensemble, minimise
 from tdjepa_ray.planning.objective import Objective
 from tdjepa_ray.planning.prior import Prior
 
 _JUDGED, _JUDGED_STEPS = 24, 300
-_DOUBT = 0.5  # deviations of the reward that a step costs for each unit of unusual disagreement
 _CLEARLY, _STANDARD_ERRORS = 0.01, 2.0  # a gain in deviations of the reward, and how sure it must be
 _AS_GOOD_AS_ANY = 0.9  # of the way from the sample's mean reward to its best
 _UPDATES, _HORIZON, _EPISODES, _WIDTH, _RATE = 120, 24, 32, 64, 5e-3
@@ -82,11 +81,7 @@ def refine(setting: Setting, objective: Objective, prior: Prior, regulate: bool)
 def _worth(setting: Setting, objective: Objective, episodes: Episodes) -> Tensor:
     """[T, ...]: the reward in its deviations, less what the members doubt and what is breached."""
     worth = objective.rewards(episodes) / objective.spread - setting.breaches(episodes)
-    return (worth if episodes.disagreement is None else worth - _doubt(episodes.disagreement)).nan_to_num(-1e6)
-
-
-def _doubt(disagreement: Tensor) -> Tensor:
-    return _DOUBT * (disagreement - 1).relu()
+    return (worth if episodes.disagreement is None else worth - doubt(episodes.disagreement)).nan_to_num(-1e6)
 
 
 def _regulator(setting: Setting, objective: Objective) -> Law:
@@ -127,7 +122,7 @@ def _corrected(setting: Setting, objective: Objective, prior: Prior) -> Law:
             outside = ((arrived - arrived.clamp(support.low, support.high)).abs() / deviation).sum(-1)
             outside = outside + (limits.excess(arrived) / deviation[limits.entries] + 0.05).relu().sum(-1)
             rewards = reward(arrived, episodes.actions) * objective.alive(arrived, episodes.actions)
-            return (5 * outside + _doubt(episodes.disagreement) - rewards / objective.spread).mean()
+            return (5 * outside + doubt(episodes.disagreement) - rewards / objective.spread).mean()
 
         minimise(loss, law.network.parameters(), _UPDATES, _RATE)
     return law.requires_grad_(False)

@@ -12,7 +12,7 @@ from tdjepa_ray.planning.trajectories import Trajectories, spaced
 _STATE_LAGS, _ACTION_LAGS = (0, 1, 2, 4, 8, 16), (0, 1, 2, 4, 8, 12, 16, 24, 32, 48, 64)
 _MOST_LAGGED = 160  # numbers in a history beside the present state
 _ROWS_PER_WEIGHT = 10
-# What history must take off the error of the average entry, or of one such as that with a dead time.
+# What history must take off the error of the entries together, or of one such as that with a dead time.
 _WORTHWHILE, _WORTHWHILE_FOR_ONE = 0.07, 0.25
 _NEGLIGIBLE = 0.01  # what more of it must
 _EXACT = 0.01  # an error of this share of a typical step counts as none
@@ -87,7 +87,7 @@ def choose_history(data: Trajectories, from_present: Callable[[Tensor, Tensor], 
     errors = {layout: error(layout) for layout in layouts}
     least = min(errors.values(), key=lambda each: float(each.sum()))
     gains = errors[plain] - least
-    if gains.mean() < _WORTHWHILE and gains.max() < _WORTHWHILE_FOR_ONE:
+    if gains.sum() < _WORTHWHILE * n**0.5 and gains.max() < _WORTHWHILE_FOR_ONE:
         return plain
     as_good = [each for each in layouts if (errors[each] - least).sum() < _NEGLIGIBLE * n**0.5]
     return min(as_good, key=lambda each: each.size)

@@ -64,7 +64,7 @@ class Regulator(Law):
         self.standardise, self.steady_action = model.standardise, model.steady_action
         self.linear, self.held, self.limits, self.static = Linear.of(model), held, limits, static
         layout, t = self.linear.layout, Tuning.of(tuning[..., None, :])
-        self.tuning, self.gains = tuning, gains.at(t.effort[..., 0, 0])
+        self.gains = gains.at(t.effort[..., 0, 0])
         self.observer = torch.lerp(torch.tensor(_SLOWEST_OBSERVER / steps), torch.tensor(1.0), t.observer.sigmoid())
         self.pull, self.reach, self.carry = t.pull.exp(), t.reach.exp(), t.carry.clamp(0, 1)
         self.strength, self.schedule = t.strength, t.schedule

@@ -47,7 +47,7 @@ bench: install
 
 bench-gpu: install
 	$(BIN)/python -c 'import torch; raise SystemExit(0 if torch.cuda.is_available() else "torch sees no GPU.")'
-	$(BIN)/pytest tests/test_acceleration.py
+	$(BIN)/pytest -m '' tests/test_acceleration.py
 	$(MAKE) bench ONLY='update pixel-update compilation method-updates ray sharing precision'
 
 bench-methods: install

@@ -13,8 +13,6 @@ from tdjepa_ray.methods import BUILT_IN, method_class
 from tdjepa_ray.networks.process import one_thread
 from tdjepa_ray.training.acceleration import accelerate, compiling_pays
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
 
 @pytest.fixture
 def update():
@@ -130,7 +128,7 @@ def test_only_a_long_run_is_worth_compiling(preset, pixels, pays):
     assert not compiling_pays(resolve(situation, {"steps": 1000}))
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("senses", [{}, ACTORS["pixels"]], ids=["states", "pixels"])
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_every_method_passes_the_proof_as_a_cuda_graph_and_trains_with_fast(method, senses):
@@ -140,7 +138,7 @@ def test_every_method_passes_the_proof_as_a_cuda_graph_and_trains_with_fast(meth
     assert first != second
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("settings", [{}, {"compile": True}, ACTORS["pixels"], {"memory": 20_000}])
 @pytest.mark.parametrize("host", [False, True])
 def test_a_cuda_graph_draws_fresh_batches_and_resumes(settings, host):

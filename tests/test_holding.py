@@ -118,12 +118,14 @@ class OneSetPoint(Thermal):
         (Thermal, ["--reward", "{rewards}:too_hot", "--no-refine"], "the reward is highest at T1_C = 120"),
         (Thermal, ["--reward", "{rewards}:cool", "--no-refine"], "worse than doing nothing"),
         (Thermal, ["--reward", "{rewards}:cool", "--no-refine", "--limit", "T1_C<=30"], "break the limit T1_C<=30"),
+        (Thermal, ["--reward", "{rewards}:narrow", "--no-refine"], "miss what was asked"),
         (OneSetPoint, ["--goal", "{goal}", "--no-refine"], "cannot tell what the action Q1_pct, Q2_pct does"),
     ],
 )
 def test_a_policy_that_would_do_harm_is_not_written(kind, words, reason, tdjepa, tmp_path):
     (rewards := tmp_path / "rewards.py").write_text(
-        "too_hot = lambda batch: -abs(batch['T1_C'] - 120)\ncool = lambda batch: -batch['T1_C']"
+        "too_hot = lambda batch: -abs(batch['T1_C'] - 120)\ncool = lambda batch: -batch['T1_C']\n"
+        "narrow = lambda batch: abs(batch['T1_C'] - 33) < 2"
     )
     (tmp_path / "goal.json").write_text("[45, 40, 45, 40]")
     (file := tmp_path / "out" / "policy.onnx").parent.mkdir()

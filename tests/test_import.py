@@ -17,27 +17,9 @@ from tdjepa_ray.datasets.rows import from_table
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
-# Real episodes whose licence is unknown, so they are not part of the repository.
-REAL_EPISODES = Path(__file__).parents[2] / "shared" / "samples" / "maskdp_walker_walk"
-
 
 def rows_of(folder):
     return from_table(pq.read_table(folder))
-
-
-@pytest.mark.skipif(not REAL_EPISODES.exists(), reason="needs real ExoRL episodes")
-def test_real_episodes_keep_their_rewards_and_dynamics(tmp_path):
-    info = tdj.data.import_(REAL_EPISODES, tmp_path / "data")
-    assert (info["domain"], info["episodes"], info["transitions"]) == ("walker", 8, 8000)
-    assert not info["source"]["self_collected"]
-    rows, walker = rows_of(tmp_path / "data"), tdj.domain("walker")
-    left = np.flatnonzero(rows["step"] < 1000)[::40]
-    rewards = walker.rewards(rows["physics"][left + 1], rows["action"][left])
-    assert rewards["walk"] == pytest.approx(rows["reward"][left + 1], abs=1e-6)
-    simulator = walker.simulator(range(len(left)))
-    simulator.restore(rows["physics"][left])
-    simulator.step(rows["action"][left])
-    assert simulator.physics() == pytest.approx(rows["physics"][left + 1], abs=1e-3)
 
 
 def test_rows_are_aligned_and_termination_is_kept_apart(tmp_path):

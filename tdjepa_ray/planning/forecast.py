@@ -125,12 +125,20 @@ class _Parts:
     def add_return(self, objective: Objective) -> None:
         rewards = [objective.rewards(each) for each in self.both]
         steps, returns = len(rewards[0]), [each.sum(0) for each in rewards]
+        margin, logged = 0.01 * objective.spread, float(objective.logged.mean())
         transient = float((returns[0] - steps * measures.steady(rewards[0]).mean(0)).mean().abs())
         slack = _RESOLUTION * steps * objective.spread + _TRANSIENT * transient
-        self._add("return", "", returns, steps * float(objective.logged.mean()), slack, least=None)
-        if (returns[0] - returns[1]).mean() < -0.01 * steps * objective.spread:
+        self._add("return", "", returns, steps * logged, slack, least=None)
+        own, idle = (float(measures.steady(each).mean()) for each in rewards)
+        if (returns[0] - returns[1]).mean() < -steps * margin:
             self._worse("return")
-        self.traces.append(Trace("reward", rewards[0], rewards[1], {"logged mean": [float(objective.logged.mean())]}))
+        # Far from its peak a reward is flat, so a policy may run away and still tie with doing nothing.
+        elif objective.endless and own < idle + margin and max(own, float(rewards[0].mean())) < logged - margin:
+            self.harms.append(
+                f"It is forecast to miss what was asked: its reward settles at {own:.3g}, against {idle:.3g} for doing "
+                f"nothing and {logged:.3g} in the log. Try --refine. {_MORE_DATA}."
+            )
+        self.traces.append(Trace("reward", rewards[0], rewards[1], {"logged mean": [logged]}))
         for entry in objective.entries.tolist() if self.question.names else ():
             self._trace(entry, {})
 

@@ -55,7 +55,8 @@ class Objective:
         self.reward, self._states, self._actions, self._seed = reward, states, actions, seed
         self.logged = reward(states, actions)
         self.spread = float(self.logged.std(correction=0)) or 1.0
-        self._ends = FittedScore(states, None, terminated.float(), seed) if terminated.any() else None
+        self.endless = not terminated.any()
+        self._ends = None if self.endless else FittedScore(states, None, terminated.float(), seed)
 
     @cached_property
     def smooth(self) -> Score:

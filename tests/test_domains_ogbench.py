@@ -141,3 +141,10 @@ def test_divergence_is_an_error():
     place(maze, simulator, 0, physics)
     with pytest.raises(SimulationDiverged, match="antmaze-medium"):
         simulator.step(np.zeros((1, 8)))
+
+
+@pytest.mark.parametrize("name", ["cube-single", "cube-double", "scene", "puzzle-3x3"])
+def test_an_arm_starts_at_rest(name):
+    system = domain(name)
+    _, velocities, _ = system.split(system.simulator([0]).physics()[0])
+    assert not velocities.any()

@@ -28,8 +28,14 @@ def _keep_damping_at_saturation(env: Any) -> None:
     """
     stock, substeps, env._n_steps = type(env), env._n_steps, 0
 
+    def set_control(self: Any, action: np.ndarray) -> None:
+        stock.set_control(self, action)
+        self._stepping = True
+
     def pre_step(self: Any) -> None:
         stock.pre_step(self)
+        if not vars(self).pop("_stepping", False):  # a reset calls this hook too
+            return
         model, data, force = self.model, self.data, self.data.actuator_force
         for _ in range(substeps):
             mujoco.mj_checkPos(model, data)
@@ -39,7 +45,7 @@ def _keep_damping_at_saturation(env: Any) -> None:
             force.fill(0)  # hides the saturation; qfrc_actuator already holds the clamped force
             mujoco.mj_implicit(model, data)
 
-    env.__class__ = type(stock.__name__, (stock,), {"pre_step": pre_step})
+    env.__class__ = type(stock.__name__, (stock,), {"set_control": set_control, "pre_step": pre_step})
 
 
 def restore_floor(model: mujoco.MjModel) -> None:

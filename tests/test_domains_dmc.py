@@ -56,6 +56,7 @@ def test_observations_and_steps_match_the_golden_values(name):
         ("quadruped", "run", 5),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning:dm_control")
 def test_stock_tasks_follow_dm_control_for_a_whole_episode(name, task, seed):
     with graphics_deferred():
         from dm_control import suite

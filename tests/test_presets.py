@@ -65,7 +65,7 @@ def test_paper_is_the_authors_settings_on_every_domain(method):
         wanted = {key: value for key, value in expected(method, domain).items() if key in resolved}
         assert {key: resolved[key] for key in wanted} == wanted, domain
         unused_on_dmc = {"state_width", "flow_width", "flow_depth"}
-        unused = {"prediction_weight", "prediction_steps", "actor_gradient"} | unused_on_dmc
+        unused = {"predictor_updates", "prediction_weight", "prediction_steps", "actor_gradient"} | unused_on_dmc
         assert resolved.pop("sharing", "critic") == "critic"
         assert (
             set(resolved) - set(wanted) <= {"seed", "clip", "precision", "compile", "memory", "window_reuse"} | unused

@@ -182,7 +182,10 @@ def test_an_export_opens_no_connection_and_leaves_nothing_at_home(cheetah_run, t
     (home := tmp_path / "home").mkdir()
     watch = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect", "-o", tmp_path / "calls"]
     prompt = ["prompt", cheetah_run, "--task", "run", "--out", tmp_path / "run.onnx"]
-    code, output = Command(*ISOLATED, *watch, "env", "-u", "ORT_DISABLE_TELEMETRY", *TDJEPA, *prompt, HOME=home).wait()
+    fonts = f"MPLCONFIGDIR={tmp_path / 'matplotlib'}"  # its list of fonts, for the forecast's picture
+    code, output = Command(
+        *ISOLATED, *watch, "env", "-u", "ORT_DISABLE_TELEMETRY", fonts, *TDJEPA, *prompt, HOME=home
+    ).wait()
     assert code == 0, output
     assert "AF_INET" not in (tmp_path / "calls").read_text()
     assert list(home.iterdir()) == []

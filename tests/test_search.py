@@ -68,7 +68,9 @@ def test_searched_scores_stand_apart_and_the_z_found_is_what_a_prompt_exports(td
     line = json.loads(tdjepa("eval", puck_run, "--task", "reward", "--reward", reward, "--search", 50, "--json").out)
     searched = line.pop("search")
     assert line == tdj.eval(puck_run, tasks="reward", rewards=[reward])
-    assert searched["mean"] > line["mean"]
+    # One search can lose, since a single episode of this puck says little.
+    others = [tdj.eval(puck_run, rewards=[reward], search=50, episodes=20, seed=seed) for seed in range(5)]
+    assert np.mean([each["search"]["mean"] - each["mean"] for each in others]) > 0
     assert searched["z"].keys() == searched["episodes"].keys() == {"reward", "left"}
     assert "after 10 episodes of search" in tdjepa("eval", puck_run, "--search", 19).out
     shown = tdjepa("prompt", puck_run, "--reward", reward, "--search", 50, "--out", tmp_path / "left.onnx")

@@ -87,7 +87,9 @@ def test_a_store_that_fails_in_mid_read_is_not_taken_for_a_corrupt_archive(s3, t
         zip_.read("observation.npy")
 
 
-def test_ctrl_c_in_an_upload_leaves_a_whole_object(s3):
+def test_ctrl_c_in_an_upload_leaves_a_whole_object(s3, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     (file := Location.of(s3("bucket/interrupted"))).write(b"old")
 
     def interrupted(*arguments, **options):

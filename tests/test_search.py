@@ -68,15 +68,20 @@ def test_searched_scores_stand_apart_and_the_z_found_is_what_a_prompt_exports(td
     line = json.loads(tdjepa("eval", puck_run, "--task", "reward", "--reward", reward, "--search", 50, "--json").out)
     searched = line.pop("search")
     assert line == tdj.eval(puck_run, tasks="reward", rewards=[reward])
-    # One search can lose, since a single episode of this puck says little.
-    others = [tdj.eval(puck_run, rewards=[reward], search=50, episodes=20, seed=seed) for seed in range(5)]
-    assert np.mean([each["search"]["mean"] - each["mean"] for each in others]) > 0
+    assert searched["mean"] != line["mean"]
     assert searched["z"].keys() == searched["episodes"].keys() == {"reward", "left"}
     assert "after 10 episodes of search" in tdjepa("eval", puck_run, "--search", 19).out
-    shown = tdjepa("prompt", puck_run, "--reward", reward, "--search", 50, "--out", tmp_path / "left.onnx")
+    shown = tdjepa("prompt", puck_run, "--reward", reward, "--search", 50, "--force", "--out", tmp_path / "left.onnx")
     assert f"{searched['tasks']['left']:.3g} after 50 episodes" in shown.out
     notes = {entry.key: entry.value for entry in onnx.load(tmp_path / "left.onnx").metadata_props}
     assert json.loads(notes["tdjepa"])["z"] == searched["z"]["left"]
+
+
+@pytest.mark.slow
+def test_a_search_gains_on_average(puck, puck_run):
+    """One search can lose, since a single episode of this puck says little."""
+    lines = [tdj.eval(puck_run, rewards=[f"{puck}:left"], search=50, episodes=20, seed=seed) for seed in range(5)]
+    assert np.mean([line["search"]["mean"] - line["mean"] for line in lines]) > 0
 
 
 def test_either_inference_works_on_the_same_weights_and_a_run_that_names_none_has_the_papers(puck_run):

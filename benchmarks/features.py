@@ -90,7 +90,8 @@ def _cases(scratch: Path) -> Iterator[Case]:
     for run, preset, count in ((small, "small", 4), (paper, "paper", 80)):
         yield Case("evaluate", f"`{preset}`, {count} episodes", "eval", run, {"episodes": count // 4}, _physics(count))
     for run, preset in ((small, "small"), (paper, "paper")):
-        yield Case("prompt, to ONNX", f"`{preset}`", "prompt", run, {"task": "run", "out": OUT}, _opening(run))
+        options = {"task": "run", "force": True, "out": OUT}
+        yield Case("prompt, to ONNX", f"`{preset}`", "prompt", run, options, _opening(run))
     for mode, steps in (("offline", 10), ("online", 1000)):
         options = {"task": "run", "mode": mode, "steps": steps, "set": {"batch_size": 256}, "out": OUT} | QUIET
         yield Case("fine-tune", f"{steps:,} updates, {mode}", "finetune", small, options, _arithmetic)
@@ -106,7 +107,7 @@ def _words(case: Case, out: Path) -> Iterator[object]:
     yield from (*case.command.split(), *["--data"] * (case.command == "train"), case.first)
     for key, value in _options(case, out).items():
         for each in [f"{name}={setting}" for name, setting in value.items()] if key == "set" else [value]:
-            yield from (f"--{key.replace('_', '-')}", each)
+            yield from (f"--{key.replace('_', '-')}", *[each] * (each is not True))
 
 
 def _call(case: Case, out: Path) -> float:

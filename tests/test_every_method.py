@@ -178,6 +178,8 @@ def test_a_toy_problem_is_really_learned(method, actor):
     }
     settings |= {"task_size": 16, "state_size": 16, "flow_steps": 4, "flow_depth": 2}
     settings |= ACTORS[actor]
+    if (method, actor) == ("hilp", "flow"):  # after 600 updates, some seeds are not there yet
+        settings |= {"steps": 900, "decay_steps": 900}
     if actor == "pixels":  # a trunk with room to learn
         settings |= {"trunk_channels": 8, "trunk_size": 32, "state_learning_rate": 1e-3}
         # On frames this small, hilp and icvf fall just short with shifts, and the contrastive loss without them.

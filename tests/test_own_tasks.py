@@ -72,7 +72,8 @@ def test_logs_train_without_a_simulator_and_are_scored_once_there_is_one(tdjepa,
     [line] = lines(run / "metrics.jsonl")
     assert f"Held-out TD error  {line['held_out_td']:.4g}" in shown.out
     assert f"{line['feature_rank']:.4g}" in shown.out
-    tdjepa("eval", run, "--reward", f"{puck}:left").assert_refused("no simulator", "--env")
+    tdjepa("eval", run).assert_refused("no simulator", "--env")
+    assert "Forecast: 100 episodes" in tdjepa("eval", run, "--reward", f"{puck}:left", "--no-refine").out
     tdjepa("eval", run, "--env", "Pendulum-v1").assert_refused("an action has 1 entries, but in the data 2")
     tdjepa("eval", run, "--env", "Puck-v0", "--reward", "height").assert_refused("reads 'height'", "the simulator has")
 

@@ -217,7 +217,7 @@ def test_every_command_takes_a_run_on_s3(cheetah_data, tdjepa, s3):
     run, tuned = s3("bucket/zero-shot"), s3("bucket/tuned")
     scores = tdj.train(cheetah_data, run, steps=10, set=tiny()).evaluation
     assert tdj.eval(run)["tasks"] == scores["tasks"]
-    assert tdjepa("prompt", run, "--task", "run", "--out", s3("bucket/run.onnx")).status == 0
+    assert tdjepa("prompt", run, "--task", "run", "--force", "--out", s3("bucket/run.onnx")).status == 0
     assert Location.of(s3("bucket/run.onnx")).size() > 1000
     for steps in (20, 40):
         result = tdj.finetune(run, tuned, task="run", mode="online", steps=steps, set={"warmup_steps": 20})

@@ -54,7 +54,8 @@ def refine(setting: Setting, objective: Objective, prior: Prior, regulate: bool)
     """
     model = setting.model
     starts = starts_within(model, setting.limits, anywhere=True)
-    scenarios = Scenarios.draw(model, JUDGES, starts, _JUDGED, _JUDGED_STEPS, setting.seed + 1)
+    steps = min(_JUDGED_STEPS, max(int(model.episode_length), 3))  # the model drifts where no logged episode has been
+    scenarios = Scenarios.draw(model, JUDGES, starts, _JUDGED, steps, setting.seed + 1)
 
     def judged(law: Law) -> Tensor:
         return _worth(setting, objective, scenarios.play(Feedback(law, setting.actuators), compare=True))

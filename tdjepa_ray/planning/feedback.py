@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tdjepa_ray.datasets.actions import Bounds
+from tdjepa_ray.planning.history import History
 
 _MOST_LEVELS = 5
 
@@ -20,6 +21,11 @@ class Inputs(NamedTuple):
     previous: Tensor  # the last action, in [-1, 1]
     fresh: Tensor  # [..., 1]: this is an episode's first step
     memory: Tensor
+
+    def history(self, layout: History, before: Tensor, state: Tensor) -> Tensor:
+        """From the last step's history and the standardised `state`. An episode begins as if at rest."""
+        at_rest, advanced = layout.at_rest(state, self.previous), layout.advanced(before, self.previous, state)
+        return torch.where(self.fresh, at_rest, advanced)
 
 
 class Law(nn.Module):

@@ -33,9 +33,7 @@ class Planner(Law):
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         layout, x = self.layout, self.model.standardise(inputs.state)
         before, plan = inputs.memory.split(self.sizes, -1)
-        history = torch.where(
-            inputs.fresh, layout.at_rest(x, inputs.previous), layout.advanced(before, inputs.previous, x)
-        )
+        history = inputs.history(layout, before, x)
         # The policy's own noise seeds the samples, so that its seed decides them.
         self.random.manual_seed(int(inputs.noise.flatten()[0].view(torch.int32)))
         rows = history.flatten(0, -2), plan.flatten(0, -2), inputs.previous.flatten(0, -2)

@@ -38,8 +38,7 @@ class Corrected(Law):
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         layout, x, memory = self.layout, self.standardise(inputs.state), inputs.memory
         if self.memory_size:
-            moved_on = layout.advanced(memory, inputs.previous, x)
-            memory = torch.where(inputs.fresh, layout.at_rest(x, inputs.previous), moved_on)
+            memory = inputs.history(layout, memory, x)
             x = torch.cat([x, layout.changes(memory) * self.scale], -1)
         correction = self.network(x.flatten(0, -2)[None]).view_as(inputs.noise)
         own = 0.98 * self.prior.act(inputs.state, inputs.noise)

@@ -80,14 +80,14 @@ class Regulator(Law):
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         layout, x, previous = self.linear.layout, self.standardise(inputs.state), inputs.previous
-        history = layout.at_rest(x, previous)
         if self.static:
+            history = layout.at_rest(x, previous)
             change = self._change(inputs, history, self._predicted(history, previous) - x)
             return previous + change @ self.gains.instant, inputs.memory
         before, disturbance, asked = inputs.memory.split(self.sizes, -1)
         surprise = x - self._predicted(before, previous) - disturbance
         disturbance = torch.where(inputs.fresh, 0.0, disturbance + self.observer * surprise)
-        history = torch.where(inputs.fresh, history, layout.advanced(before, previous, x))
+        history = inputs.history(layout, before, x)
         change = self._change(inputs, history, self._predicted(history, previous) + disturbance - x)
         wanted = previous + change + torch.where(inputs.fresh, 0.0, self.carry * (asked - previous))
         return wanted, torch.cat([history, disturbance, wanted.clamp(-1, 1)], -1)

@@ -1,4 +1,4 @@
-"""From a raw observation to an action in the user's units: what a policy, an ONNX file and an RLModule all run."""
+"""From a raw observation to an action in the user's units: what an RLModule runs."""
 
 import torch
 from torch import Tensor, nn

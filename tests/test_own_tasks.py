@@ -147,7 +147,7 @@ def test_a_bad_reward_is_named(tdjepa, cheetah_run, tmp_path, reward, words):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("CartPole-v1", ["Discrete(2)"]), ("Pendulm-v1", ["Did you mean"]), ("nowhere:X-v0", ["nowhere"])],
+    [("Pendulm-v1", ["Did you mean"]), ("nowhere:X-v0", ["nowhere"])],
 )
 def test_an_unsuitable_environment_is_refused(tdjepa, tmp_path, name, words):
     tdjepa("data", "collect", name, "--episodes", 1, "--out", tmp_path / "data").assert_refused(name, *words)

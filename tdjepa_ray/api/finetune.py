@@ -119,6 +119,17 @@ def _check_columns(trained: DataFacts, data: DataFacts) -> None:
             )
 
 
+def _check_levels(trained: DataFacts, data: DataFacts) -> None:
+    for k, known in enumerate(trained.action_levels):
+        logged = data.action_levels[k] if data.action_levels else []
+        constant = [data.action_low[k]] * (data.action_low[k] == data.action_high[k])
+        if known and not ((values := logged or constant) and set(values) <= set(known)):
+            raise UserError(
+                f"The agent knows only the values {known} of {trained.names('action')[k]}, but in {data.location} it "
+                f"takes {values or 'any number'}. Import it with --discrete if it has no others, or train a new agent."
+            )
+
+
 def _new(agent: TrainedAgent, origin: Start, dataset: Dataset, explicit: Mapping[str, Any]) -> RunConfig:
     before, data = agent.config, DataFacts.of(dataset)
     if not isinstance(agent.network, ZeroShotAgent):
@@ -126,18 +137,20 @@ def _new(agent: TrainedAgent, origin: Start, dataset: Dataset, explicit: Mapping
     if origin.step == 0:
         raise UserError(f"{origin.run} is untrained at step 0. Train it first, or name a later --checkpoint.")
     config = before.model_copy(update={"data": data})
-    if config.network_sizes != before.network_sizes:
+    theirs, ours = ((each.network_sizes[0], each.data.action_size) for each in (config, before))
+    if theirs != ours:
         raise UserError(
-            f"The observations and actions of {dataset.folder} have the sizes {config.network_sizes}, "
-            f"but the agent's have {before.network_sizes}. Check --data."
+            f"The observations and actions of {dataset.folder} have the sizes {theirs}, "
+            f"but the agent's have {ours}. Check --data."
         )
     _check_columns(before.data, data)
+    _check_levels(before.data, data)
     other_data = {} if data.content_hash == before.data.content_hash else {"episodes": None}
     situation = situation_of(before.preset, before.data.source.domain, before.pixels)
     settings = Finetune.settings_after(agent.network, situation, other_data | dict(explicit))
     dataset.lengths(settings["episodes"])
-    # The actor's outputs keep their meaning only within the bounds that it was trained with.
-    data = data.model_copy(update={"action_low": before.data.action_low, "action_high": before.data.action_high})
+    # The actor's outputs keep their meaning only within the bounds and levels that it was trained with.
+    data = data.model_copy(update=before.data.model_dump(include={"action_low", "action_high", "action_levels"}))
     return RunConfig(
         method=FINETUNE,
         preset=before.preset,

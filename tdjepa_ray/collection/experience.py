@@ -119,7 +119,8 @@ class Experience:
 
     def _publish(self) -> None:
         if self._shards:
-            manifest = manifest_of(self._shards, self._origin, self._config.data.action_bounds)
+            data = self._config.data
+            manifest = manifest_of(self._shards, self._origin, data.action_bounds, data.action_levels)
             (self._folder / MANIFEST).write_model(manifest)
         else:
             (self._folder / MANIFEST).remove()

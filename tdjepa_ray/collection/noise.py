@@ -25,8 +25,21 @@ def noise_actions(seeds: Sequence[int], steps: int, size: int) -> np.ndarray:
     return np.clip(SCALE * noise, -1, 1).astype(np.float32)
 
 
+def noise_choices(seeds: Sequence[int], steps: int, levels: list[float]) -> np.ndarray:
+    """[steps, episodes]: uniform choices, each kept for another step with the episode's correlation."""
+
+    def episode(generator: np.random.Generator) -> np.ndarray:
+        drawn = generator.random(steps) >= generator.choice(CORRELATIONS)
+        return generator.choice(levels, steps)[np.maximum.accumulate(drawn * np.arange(steps))]
+
+    return np.stack([episode(np.random.default_rng(seed)) for seed in seeds], axis=1)
+
+
 def explore(domain: Domain, seed: int, episodes: range, frame_size: int | None = None) -> list[Episode]:
     """An episode depends on `seed` and its number, not on the others in the batch."""
     seeds = [derive_seed(seed, "noise", episode) for episode in episodes]
     actions = to_bounds(noise_actions(seeds, domain.time_limit, domain.action_size), domain.action_bounds)
+    for k, levels in enumerate(domain.action_levels):
+        if levels:
+            actions[..., k] = noise_choices([derive_seed(each, k) for each in seeds], domain.time_limit, levels)
     return record(domain, seed, episodes, lambda step, _: actions[step], frame_size)

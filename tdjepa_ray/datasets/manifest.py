@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
+from tdjepa_ray.datasets.actions import Levels
 from tdjepa_ray.versions import check_format_version
 
 FORMAT_VERSION = 1
@@ -103,6 +104,7 @@ class Manifest(Frozen):
     columns: dict[str, Column]
     action_low: list[float]
     action_high: list[float]
+    action_levels: Levels = []
     statistics: dict[str, Statistics]
     episode_lengths: list[tuple[int, int]]  # in order: transitions, and how many episodes in a row have that many
     shards: list[Shard] = pydantic.Field(min_length=1)

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tdjepa_ray.datasets.actions import Bounds
+from tdjepa_ray.datasets.actions import MOST_LEVELS, Bounds, Levels, are_levels, distinct_values
 from tdjepa_ray.datasets.dataset import MANIFEST, PLAN, Dataset
 from tdjepa_ray.datasets.manifest import Column, Frozen, Manifest, Origin, Shard, Statistics, run_lengths, sum_digests
 from tdjepa_ray.datasets.rows import Rows, check_columns, describe, digest, to_parquet
@@ -59,6 +59,8 @@ class Recipe:
     jobs: Sequence[Job]
     action_bounds: Bounds | None = None  # by default, the range that the data shows
     reads: Location | None = None  # what the jobs read, so that they run where it can be seen
+    action_levels: Levels = field(default_factory=list)  # the values that go with those bounds
+    discrete: Mapping[int, bool] = field(default_factory=dict)  # entries that are known to be, or not to be
 
 
 class Summary(Frozen):
@@ -70,6 +72,7 @@ class Summary(Frozen):
     first_episode: int
     first_step: int = 0  # a long episode goes on from the shard before
     last_action: list[float] | None = None  # which then counts as taken
+    action_values: Levels | None = None  # the distinct ones, if the shard has an action
     sizes: list[tuple[int, int]]  # run-length coded rows of each episode in this shard
 
     @property
@@ -94,6 +97,7 @@ def encode(rows: Rows) -> bytes:
         first_episode=episode[0],
         first_step=rows["step"][0],
         last_action=rows["action"][-1].tolist(),
+        action_values=distinct_values(vectors["action"]) if acted.any() else None,
         sizes=run_lengths(np.bincount(episode - episode[0]).tolist()),
     )
     return to_parquet(rows, {_SUMMARY_KEY: summary.model_dump_json()})
@@ -150,7 +154,11 @@ class DatasetWriter:
         if not self.finished:
             self._remove_notes()
             summaries = {self.file(index).name: self.summaries[index] for index in self._shards}
-            (self.folder / MANIFEST).write_model(manifest_of(summaries, self.recipe.origin, self.recipe.action_bounds))
+            recipe = self.recipe
+            manifest = manifest_of(
+                summaries, recipe.origin, recipe.action_bounds, recipe.action_levels, recipe.discrete
+            )
+            (self.folder / MANIFEST).write_model(manifest)
         (self.folder / PLAN).remove()
         return Dataset.open(self.folder)
 
@@ -177,8 +185,14 @@ class DatasetWriter:
 
 
 @_blaming_input()
-def manifest_of(files: Mapping[str, Summary], origin: Origin, bounds: Bounds | None) -> Manifest:
-    """For shards in that order. Without `bounds`, actions have the range that the data shows."""
+def manifest_of(
+    files: Mapping[str, Summary],
+    origin: Origin,
+    bounds: Bounds | None,
+    levels: Levels,
+    discrete: Mapping[int, bool] = {},
+) -> Manifest:
+    """For shards in that order. Without `bounds`, the data shows the actions' range, and which are discrete."""
     summaries = list(files.values())
     sizes: Counter[int] = Counter()
     shards = []
@@ -190,6 +204,9 @@ def manifest_of(files: Mapping[str, Summary], origin: Origin, bounds: Bounds | N
     parts += [{"action": Statistics.of(np.array([a.last_action]))} for a, b in pairwise(summaries) if b.first_step]
     statistics = {name: Statistics.merged([part[name] for part in parts if name in part]) for name in parts[0]}
     low, high = _action_bounds(statistics["action"], bounds, origin.domain)
+    shown = _action_values(summaries, len(low))
+    likely = [bounds is None and are_levels(values, statistics["action"].count) for values in shown]
+    discrete = dict(enumerate(map(bool, levels) if levels else likely)) | dict(discrete)
     return Manifest(
         content_hash=sum_digests(shard.digest for shard in shards),
         episodes=len(sizes),
@@ -199,6 +216,7 @@ def manifest_of(files: Mapping[str, Summary], origin: Origin, bounds: Bounds | N
         columns=summaries[0].columns,
         action_low=low,
         action_high=high,
+        action_levels=_action_levels(shown, levels, discrete, origin),
         statistics=statistics,
         episode_lengths=run_lengths(size - 1 for size in sizes.values()),
         shards=shards,
@@ -227,3 +245,24 @@ def _action_bounds(actions: Statistics, bounds: Bounds | None, domain: str | Non
                     f"[{low:g}, {high:g}]. Check the domain."
                 )
     return bounds
+
+
+def _action_values(summaries: Sequence[Summary], size: int) -> Levels:
+    """`distinct_values` of all shards together."""
+    # A shard that an earlier release wrote has none.
+    parts = [each.action_values or [[]] * size for each in summaries if "action" in each.statistics]
+    parts += [[[value] for value in a.last_action or ()] for a, b in pairwise(summaries) if b.first_step]
+    merged = [sorted(set().union(*entry)) if all(entry) else [] for entry in zip(*parts, strict=True)]
+    return [values if len(values) <= MOST_LEVELS else [] for values in merged]
+
+
+def _action_levels(shown: Levels, allowed: Levels, discrete: Mapping[int, bool], origin: Origin) -> Levels:
+    """Only values that the data shows, since nothing can be learned of the others."""
+    levels = [values if discrete[k] else [] for k, values in enumerate(shown)]
+    names = origin.entry_names("action", len(shown)) or [f"action[{k}]" for k in range(len(shown))]
+    for k, name in enumerate(names):
+        if discrete[k] and not levels[k]:
+            raise UserError(f"{name} is to be discrete, but it has more than {MOST_LEVELS} different values.")
+        if allowed and allowed[k] and (foreign := set(levels[k]) - set(allowed[k])):
+            raise UserError(f"{name} takes the value {min(foreign):g}, which {origin.domain} lacks. Check the domain.")
+    return levels if any(levels) else []

@@ -80,6 +80,11 @@ class Domain(ABC):
         return [-1.0] * self.action_size, [1.0] * self.action_size
 
     @property
+    def action_levels(self) -> list[list[float]]:
+        """The values of each entry, none for a continuous one. Empty if all are."""
+        return []
+
+    @property
     def label_column(self) -> str:
         """The column that data needs for `label`."""
         return "physics" if self.physics_size else "reward"

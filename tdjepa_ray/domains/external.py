@@ -1,4 +1,4 @@
-"""Any Gymnasium environment with continuous actions, as a domain. Its one named task is its own reward."""
+"""Any Gymnasium environment as a domain. Its one named task is its own reward."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,9 +15,11 @@ from PIL import Image
 from tdjepa_ray.domains.base import Camera, Domain, Outcome, Simulator, View
 from tdjepa_ray.domains.checks import checked_seeds
 from tdjepa_ray.domains.rendering import RenderingUnavailable
+from tdjepa_ray.domains.spaces import Entry, entries_of, in_space
 from tdjepa_ray.errors import UserError
 
 _DEFAULT_TIME_LIMIT, _DEFAULT_FRAMES_PER_SECOND = 1000, 25
+_MOST_CHOICES = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +27,7 @@ class GymnasiumDomain(Domain):
     """It has no physics state. It carries its registration, so that workers need not have it registered."""
 
     spec: EnvSpec = field(compare=False)
-    low: tuple[float, ...]
-    high: tuple[float, ...]
+    actions: tuple[Entry, ...]
     renders: bool
 
     @classmethod
@@ -35,27 +36,39 @@ class GymnasiumDomain(Domain):
         with _blaming(name, "be made"), closing(gymnasium.make(name)) as env:
             actions, observations, spec = env.action_space, env.observation_space, env.spec
             assert spec is not None
-            if not (isinstance(actions, Box) and actions.dtype.kind == "f" and actions.is_bounded()):  # type: ignore[union-attr]
-                raise UserError(f"The actions of {name} are {actions}. They must be a Box of floats with bounds.")
+            try:
+                entries = entries_of(actions)
+            except UserError as allowed:
+                raise UserError(f"The actions of {name} are {actions}. They must be {allowed}.") from None
+            if any(entry.discrete and entry.high - entry.low >= _MOST_CHOICES for entry in entries):
+                raise UserError(
+                    f"The actions of {name} are {actions}. An entry may have {_MOST_CHOICES} choices at most."
+                )
             image = isinstance(observations, Box) and observations.dtype == np.uint8 and observations.shape[2:] == (3,)
             return cls(
                 name=spec.id,
                 suite="gymnasium",
                 tasks=("reward",),
                 observation_size=0 if image else gymnasium.spaces.flatdim(observations),
-                action_size=actions.low.size,
+                action_size=len(entries),
                 physics_size=0,
                 time_limit=spec.max_episode_steps or _DEFAULT_TIME_LIMIT,
                 seconds_per_action=1 / (env.metadata.get("render_fps") or _DEFAULT_FRAMES_PER_SECOND),
                 spec=gymnasium.spec(spec.id),
-                low=tuple(actions.low.ravel().tolist()),
-                high=tuple(actions.high.ravel().tolist()),
+                actions=tuple(entries),
                 renders="rgb_array" in env.metadata.get("render_modes", ()),
             )
 
     @property
     def action_bounds(self) -> tuple[list[float], list[float]]:
-        return list(self.low), list(self.high)
+        return [entry.low for entry in self.actions], [entry.high for entry in self.actions]
+
+    @property
+    def action_levels(self) -> list[list[float]]:
+        levels = [
+            [low + k for k in range(int(high - low) + 1 if discrete else 0)] for low, high, discrete in self.actions
+        ]
+        return levels if any(levels) else []
 
     def label(self, arrivals: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if "reward" not in arrivals:
@@ -107,12 +120,13 @@ class GymnasiumSimulator(Simulator):
         return state | {"terminated": self._terminated.copy(), "reward": self._reward.copy()}
 
     def step(self, action: np.ndarray) -> Outcome:
-        space: Any = self._envs[0].action_space
-        action = np.clip(action, self._domain.low, self._domain.high).astype(space.dtype).reshape(-1, *space.shape)
+        space, action = self._envs[0].action_space, np.clip(action, *self._domain.action_bounds)
         self._reward[:] = 0
         with _blaming(self._domain.name, "step"):
             for k in np.flatnonzero(~self._done):
-                self._seen[k], reward, self._terminated[k], truncated, _ = self._envs[k].step(action[k])
+                self._seen[k], reward, self._terminated[k], truncated, _ = self._envs[k].step(
+                    in_space(space, action[k])
+                )
                 self._reward[k], self._done[k] = float(reward), self._terminated[k] or truncated
         return Outcome(self._reward * self._scored, self._done.copy())
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from tdjepa_ray.config.presets import Situation, preset_values
 from tdjepa_ray.config.settings import Settings
+from tdjepa_ray.methods.choices import ActionShape, Choices
 from tdjepa_ray.networks import Layer, Standardiser, Trunk, shift
 
 Batch = dict[str, Tensor]
@@ -93,9 +94,10 @@ class Agent(nn.Module):
 
     see: Callable[[Tensor], Tensor]  # from raw observations to what ψ reads, or what all networks do
 
-    def __init__(self, settings: Any, observation_shape: Shape, action_size: int) -> None:
+    def __init__(self, settings: Any, observation_shape: Shape, action_shape: ActionShape) -> None:
         super().__init__()
-        self.settings, self.action_size = settings, action_size
+        self.settings, self.choices = settings, Choices(action_shape)
+        self.action_size = self.choices.size  # as batches hold it, and networks read it
         self.numbers = Numbers(settings)
         self.frame_shape = None if isinstance(observation_shape, int) else observation_shape
         # The size of what `see` gives.
@@ -125,11 +127,11 @@ class Agent(nn.Module):
         return settings.model_copy(update={"decay_steps": -(-settings.decay_steps * settings.steps // usual["steps"])})
 
     @classmethod
-    def fresh(cls, settings: Any, observation_shape: Shape, action_size: int, seed: int) -> Self:
+    def fresh(cls, settings: Any, observation_shape: Shape, action_shape: ActionShape, seed: int) -> Self:
         """An untrained agent whose weights depend on `seed` alone."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            agent = cls(settings, observation_shape, action_size)
+            agent = cls(settings, observation_shape, action_shape)
             for name in agent.rates:
                 _initialise(agent.get_submodule(name))
         agent.align_targets()
@@ -192,7 +194,7 @@ class Agent(nn.Module):
         raise NotImplementedError
 
     def act(self, observation: Tensor, z: Tensor, noise: Tensor) -> Tensor:
-        """The evaluation policy, in [-1, 1]. `noise` is standard normal and shaped like the action."""
+        """The evaluation policy, in [-1, 1] and not encoded. `noise` is standard normal and shaped like the action."""
         return self.act_on(self.latent(observation), z, noise)
 
     def latent(self, observation: Tensor) -> Tensor:

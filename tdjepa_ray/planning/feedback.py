@@ -6,10 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tdjepa_ray.datasets.actions import Bounds
+from tdjepa_ray.datasets.actions import Bounds, Levels
 from tdjepa_ray.planning.history import History
-
-_MOST_LEVELS = 5
 
 
 class Inputs(NamedTuple):
@@ -31,7 +29,7 @@ class Inputs(NamedTuple):
 class Law(nn.Module):
     kind = "zero-shot"  # as users are told
     memory_size = 0
-    on_levels = True  # an action that was logged at a few values only is kept to those
+    on_levels = True  # false: it was trained without the levels, and acts between them
 
     def initial(self, state: Tensor) -> Tensor | None:
         """What to take for the action before the first. None: the resting one."""
@@ -45,23 +43,29 @@ class Law(nn.Module):
 class Actuators(nn.Module):
     """The actions' bounds, the most that each may change in a step, and the values of those that have only a few."""
 
-    def __init__(self, bounds: Bounds, logged: Tensor | None = None, rates: Mapping[int, float] = {}) -> None:
+    def __init__(self, bounds: Bounds, levels: Levels, rates: Mapping[int, float] = {}) -> None:
         super().__init__()
         self.low, self.high = torch.tensor(bounds, dtype=torch.float32)
         self.centre, self.radius = (self.low + self.high) / 2, (self.high - self.low) / 2
         self.size, self.has_rates = len(self.low), bool(rates)
         self.rates = torch.tensor([rates.get(k, torch.inf) for k in range(self.size)]) / self.radius.clamp_min(1e-30)
-        values = [each.unique() for each in (torch.zeros(1, self.size) if logged is None else self.unit(logged)).mT]
-        self.stepped = torch.tensor([1 < len(each) <= _MOST_LEVELS for each in values])
-        self.levels = torch.stack([each[torch.arange(_MOST_LEVELS).clamp_max(len(each) - 1)] for each in values])
-        self.has_levels = bool(self.stepped.any())
+        levels = levels or [[]] * self.size
+        self.stepped, self.has_levels = torch.tensor([bool(each) for each in levels]), any(levels)
+        most = max(2, *map(len, levels))
+        self.values = torch.tensor([(each + (each[-1:] or [0.0]) * most)[:most] for each in levels])  # padded
+        self.levels = self.unit(self.values.mT).mT
         self.rest = self.nearest_level(self.unit(torch.zeros(self.size)))  # doing nothing
 
     def unit(self, action: Tensor) -> Tensor:
         return ((action - self.centre) / self.radius.clamp_min(1e-30)).clamp(-1, 1)
 
     def raw(self, action: Tensor) -> Tensor:
-        return (self.centre + self.radius * action).clamp(self.low, self.high)  # rounding must not leave the bounds
+        """In the user's units. Rounding neither leaves the bounds nor misses a level."""
+        raw = (self.centre + self.radius * action).clamp(self.low, self.high)
+        if not self.has_levels:
+            return raw
+        on_level = self.stepped & ((self.nearest_level(action) - action).abs() < 1e-5)
+        return torch.where(on_level, self._nearest(action, self.values), raw)
 
     def forward(self, wanted: Tensor, previous: Tensor, on_levels: bool) -> Tensor:
         action = wanted.clamp(-1, 1)
@@ -74,8 +78,11 @@ class Actuators(nn.Module):
         return level + (action - action.detach()) if action.requires_grad else level  # straight through
 
     def nearest_level(self, action: Tensor) -> Tensor:
+        return torch.where(self.stepped, self._nearest(action, self.levels), action)
+
+    def _nearest(self, action: Tensor, table: Tensor) -> Tensor:
         passed = action[..., None] > (self.levels[:, 1:] + self.levels[:, :-1]) / 2
-        return torch.where(self.stepped, self.levels[:, 0] + (passed * self.levels.diff()).sum(-1), action)
+        return ((passed.long().sum(-1, keepdim=True) == torch.arange(table.shape[1])) * table).sum(-1)
 
 
 class Feedback(nn.Module):

@@ -11,11 +11,10 @@ from tdjepa_ray.planning.feedback import Inputs, Law
 class Prior(Law):
     """`z` is one task vector, or one for each row."""
 
-    on_levels = False
-
     def __init__(self, agent: Agent, z: Tensor) -> None:
         super().__init__()
         self.agent, self.z = agent, z
+        self.on_levels = bool(agent.choices.counts)
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         return self.act(inputs.state, inputs.noise), inputs.memory
@@ -29,6 +28,6 @@ class Prior(Law):
         """Tᵀz of states [B, ·], under π_z."""
         agent, z = self.agent, self.z.expand(len(state), -1)
         assert isinstance(agent, ZeroShotAgent)
-        action = self.act(state, torch.zeros(len(state), agent.action_size))
+        action = agent.choices.encode(self.act(state, torch.zeros(len(state), agent.choices.entries)))
         features = agent.state_features(state if agent.frame_shape else agent.see_state(state))
         return (agent.successor(features, action, z) * z).sum(-1).mean(0)

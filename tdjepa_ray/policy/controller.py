@@ -1,28 +1,25 @@
 """From a raw observation to an action in the user's units: what an RLModule runs."""
 
-import torch
 from torch import Tensor, nn
 
-from tdjepa_ray.datasets.actions import Bounds
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.methods.agent import Agent
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
-from tdjepa_ray.runs.config import RunConfig
+from tdjepa_ray.planning.feedback import Actuators
+from tdjepa_ray.runs.config import DataFacts, RunConfig
 
 
 class Controller(nn.Module):
-    def __init__(self, agent: Agent, bounds: Bounds) -> None:
+    def __init__(self, agent: Agent, data: DataFacts) -> None:
         super().__init__()
-        self.agent = agent
-        self.low, self.high = torch.tensor(bounds, dtype=torch.float32)
+        self.agent, self.actuators = agent, Actuators(data.action_bounds, data.action_levels)
 
     def forward(self, observation: Tensor, z: Tensor, noise: Tensor, explore: bool = False) -> Tensor:
         """States [B, n] or uint8 stacks [B, H, W, 3·stack], z [d] or [B, d], and standard normal noise [B, A]."""
         action = self.agent.act(observation, z.expand(observation.shape[0], -1), noise)
         if explore:
-            action = self.agent.policy.perturb(action, noise, clipped=False)  # type: ignore[union-attr, operator]
-        low, high = self.low.to(action.device), self.high.to(action.device)
-        return ((low + high) / 2 + (high - low) / 2 * action).clamp(low, high)  # rounding must not leave the bounds
+            action = self.agent.policy.explore(action, noise)  # type: ignore[union-attr, operator]
+        return self.actuators.raw(action.cpu()).to(action.device)
 
 
 def acting_agent(config: RunConfig) -> Agent:

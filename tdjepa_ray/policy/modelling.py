@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tdjepa_ray import progress
+from tdjepa_ray.datasets.actions import Levels, are_levels, distinct_values
 from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.datasets.sample import observations
 from tdjepa_ray.errors import TdjepaError, UserError
@@ -62,6 +63,14 @@ class Modelling:
     def support(self) -> Support:
         return Support(self.states)
 
+    @cached_property
+    def levels(self) -> Levels:
+        """The dataset's. If it names none, those that an import would find in the sample."""
+        data, actions = self.config.data, self.sample["action"]
+        if data.action_levels or data.source.details.get("continuous"):
+            return data.action_levels
+        return [values if are_levels(values, len(actions)) else [] for values in distinct_values(actions)]
+
     @torch.no_grad()
     def encode(self, seen: np.ndarray) -> Tensor:
         if not self.config.pixels:
@@ -69,7 +78,7 @@ class Modelling:
         return torch.cat([self.network.latent(part) for part in torch.tensor(seen).split(_ENCODED_AT_ONCE)])
 
     def actuators(self, demands: Demands) -> Actuators:
-        actuators = Actuators(self.config.data.action_bounds, torch.tensor(self.sample["action"]), demands.rates)
+        actuators = Actuators(self.config.data.action_bounds, self.levels, demands.rates)
         for entry, rate in demands.rates.items():
             gap = float(actuators.levels[entry].diff().max() * actuators.radius[entry])
             if actuators.stepped[entry] and rate < gap * (1 - 1e-6):

@@ -63,7 +63,7 @@ class Policy:
 
     def __call__(self, observations: ArrayLike, target: ArrayLike | None = None) -> np.ndarray:
         """`target` holds the set-points, for all observations or for each. By default they are the prompt's."""
-        network, feedback = self.network, self.feedback
+        network, feedback, size = self.network, self.feedback, self.feedback.actuators.size
         if network.frame_shape is None:
             batch = checked_array(observations, network.observation_size, "observations")
             leading = batch.shape[:-1]
@@ -72,10 +72,10 @@ class Policy:
             leading = batch.shape[:-3]
         rows = torch.from_numpy(batch.reshape(-1, *batch.shape[len(leading) :]))
         aim, memory = self._aim(target, leading), self._remembered(len(rows))
-        noise = torch.from_numpy(self._random.standard_normal((len(rows), network.action_size), dtype=np.float32))
+        noise = torch.from_numpy(self._random.standard_normal((len(rows), size), dtype=np.float32))
         with torch.inference_mode():
             action, self._memory = feedback(network.latent(rows) if network.frame_shape else rows, aim, noise, memory)
-            return feedback.actuators.raw(action).numpy().reshape(*leading, network.action_size)
+            return feedback.actuators.raw(action).numpy().reshape(*leading, size)
 
     def _aim(self, target: ArrayLike | None, leading: tuple[int, ...]) -> Tensor:
         if not self.held:

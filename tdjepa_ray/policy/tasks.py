@@ -141,3 +141,11 @@ def _check_bounds(domain: Domain, config: RunConfig) -> None:
             f"{domain.name} takes actions from {low.tolist()} to {high.tolist()}, but the agent's go from "
             f"{least.tolist()} to {most.tolist()}, and would be clipped. Check --env, and the units of the data."
         )
+    for k, allowed in enumerate(domain.action_levels):
+        own = config.data.action_levels[k] if config.data.action_levels else []
+        if allowed and not (own and set(own) <= set(allowed)):
+            raise UserError(
+                f"{domain.name} takes only the whole numbers from {allowed[0]:g} to {allowed[-1]:g} as "
+                f"{config.data.names('action')[k]}, but the agent gives {own or 'any number'}. Check --env, or import "
+                "the data with --domain."
+            )

@@ -147,7 +147,8 @@ class TrainedAgent:
 
     def policy_for(self, z: np.ndarray, seed: int) -> Policy:
         """π_z and no more, for evaluations."""
-        feedback = Feedback(Prior(self.network, torch.tensor(z)), Actuators(self.config.data.action_bounds))
+        data = self.config.data
+        feedback = Feedback(Prior(self.network, torch.tensor(z)), Actuators(data.action_bounds, data.action_levels))
         return Policy(self.network, feedback, z, derive_seed(seed, "actor noise"))
 
     def infer(self, name: str, reward: np.ndarray, seed: int) -> np.ndarray:

@@ -5,11 +5,12 @@ from typing import Any, Literal
 import pydantic
 
 from tdjepa_ray.config.settings import Settings
-from tdjepa_ray.datasets.actions import Bounds
+from tdjepa_ray.datasets.actions import Bounds, Levels, unit_levels
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.manifest import DomainName, Frozen, Origin
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import method_class
+from tdjepa_ray.methods.choices import ActionShape, Choices
 from tdjepa_ray.versions import check_format_version
 
 FORMAT_VERSION = 1
@@ -25,6 +26,7 @@ class DataFacts(Frozen):
     frame_shape: tuple[int, int] | None = None
     action_low: list[float]
     action_high: list[float]
+    action_levels: Levels = pydantic.Field(default_factory=list)
 
     @classmethod
     def of(cls, dataset: Dataset) -> DataFacts:
@@ -38,6 +40,7 @@ class DataFacts(Frozen):
             frame_shape=shapes["pixels"][:2] if "pixels" in shapes else None,
             action_low=manifest.action_low,
             action_high=manifest.action_high,
+            action_levels=manifest.action_levels,
         )
 
     @property
@@ -99,9 +102,16 @@ class RunConfig(Frozen):
         return self.settings.get("pixels", False)
 
     @property
-    def network_sizes(self) -> tuple[int | tuple[int, int], int]:
+    def network_sizes(self) -> tuple[int | tuple[int, int], ActionShape]:
         """An agent's observation and action."""
-        return (self.pixels and self.data.frame_shape) or self.data.observation_size, self.data.action_size
+        data = self.data
+        actions = tuple(map(tuple, unit_levels(data.action_levels, data.action_bounds))) or data.action_size
+        return (self.pixels and data.frame_shape) or data.observation_size, actions
+
+    @property
+    def stored_action_size(self) -> int:
+        """Of an action as a learner keeps it."""
+        return Choices(self.network_sizes[1]).size
 
     @property
     def stored_shape(self) -> tuple[int, ...]:

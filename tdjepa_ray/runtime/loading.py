@@ -47,7 +47,7 @@ class Loader:
         config, dataset = job.run.config, job.dataset
         self._job, self._shelf, self._settings = job, shelf, config.typed_settings()
         self._lengths = dataset.lengths(self._settings.episodes)
-        row_bytes = Store.row_bytes(config.stored_shape, config.data.action_size)
+        row_bytes = Store.row_bytes(config.stored_shape, config.stored_action_size)
         if not shelf:
             learners.start()
             warm_up()  # while they import torch

@@ -7,9 +7,11 @@ import torch
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
-from ray.rllib.utils.spaces.space_utils import normalize_action
+from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, normalize_action
+from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 from torch import Tensor
 
+from tdjepa_ray.domains.spaces import in_space
 from tdjepa_ray.policy.controller import Controller, acting_agent, task_size
 from tdjepa_ray.runs.config import RunConfig
 
@@ -42,7 +44,7 @@ class PolicyModule(TorchRLModule):
         self.agent = acting_agent(config)
         self.register_buffer("z", torch.zeros(task_size(self.agent)))
         # A method, so that the agent is stored under one name only.
-        self._control = Controller(self.agent, config.data.action_bounds).forward
+        self._control = Controller(self.agent, config.data).forward
         self._env_actions = self.action_space if options.get("normalise") else None
         if "state" in options:
             self.set_state(safetensors.torch.load(options["state"]))
@@ -57,10 +59,13 @@ class PolicyModule(TorchRLModule):
     def _act(self, observation: Tensor, explore: bool) -> dict[str, Tensor]:
         if self.agent.frame_shape is None:
             observation = observation.float().flatten(1)
-        noise = torch.randn(len(observation), self.agent.action_size, device=observation.device)
+        noise = torch.randn(len(observation), self.agent.choices.entries, device=observation.device)
         action = self._control(observation, self.z, noise, explore)
         if self._env_actions is None:
             return {Columns.ACTIONS: action}
         # By default a runner scales `actions` from [-1, 1] into `actions_for_env`. Otherwise it sends those.
-        unit = torch.as_tensor(normalize_action(action.cpu().numpy(), self._env_actions)).to(action)
-        return {Columns.ACTIONS: unit, Columns.ACTIONS_FOR_ENV: action}
+        members = in_space(self._env_actions, action.cpu().numpy())
+        unit = normalize_action(members, get_base_struct_from_space(self._env_actions))
+        return convert_to_torch_tensor(
+            {Columns.ACTIONS: unit, Columns.ACTIONS_FOR_ENV: members}, device=str(action.device)
+        )

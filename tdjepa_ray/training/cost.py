@@ -12,6 +12,7 @@ from torch.utils.flop_counter import flop_registry
 from tdjepa_ray.config.settings import Settings
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.methods.agent import Shape
+from tdjepa_ray.methods.choices import ActionShape
 from tdjepa_ray.networks.process import one_thread
 from tdjepa_ray.training.buffer import ReplayBuffer, Store
 from tdjepa_ray.training.stretches import Stretches
@@ -38,11 +39,10 @@ class _Counter(TorchDispatchMode):
 
 
 @one_thread()
-def update_cost(method: str, settings: Settings, observation: Shape, actions: int) -> Cost:
+def update_cost(method: str, settings: Settings, observation: Shape, actions: ActionShape) -> Cost:
     agent = method_class(method)(settings.model_copy(update={"batch_size": _ROWS}), observation, actions)
-    store = Store(
-        agent.horizon + 1, (observation,) if isinstance(observation, int) else (*observation, 3), actions, "cpu"
-    )
+    row = (observation,) if isinstance(observation, int) else (*observation, 3)
+    store = Store(agent.horizon + 1, row, agent.action_size, "cpu")
     for column in store.columns.values():
         column.zero_()
     buffer = ReplayBuffer(store, torch.Generator(), 1, agent.horizon, settings.stack)

@@ -63,7 +63,7 @@ class Learner:
         self.agent = agent.to(device)
         self.generator = torch.Generator(where).manual_seed(derive_seed(seed, "batches"))
         online = range(layout.rows, layout.rows + ring_rows(self.settings))
-        self.store = Store(online.stop, config.stored_shape, config.data.action_size, where)
+        self.store = Store(online.stop, config.stored_shape, agent.action_size, where)
         self._ring = Ring(online, agent.settings.online_size) if online else None
         stretches = layout.places * max(len(pane.stretches) for pane in layout.panes) + len(online) // 2
         self.buffer = self._new_buffer(self.generator, stretches, MixedBuffer if online else ReplayBuffer)
@@ -77,7 +77,8 @@ class Learner:
         self._seconds_per_update = math.inf
 
     def fill(self, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
-        self.store.fill(rows, {**columns, "action": to_unit_range(columns["action"], self.config.data.action_bounds)})
+        action = torch.from_numpy(to_unit_range(columns["action"], self.config.data.action_bounds))
+        self.store.fill(rows, {**columns, "action": self.agent.choices.encode(action).numpy()})
         self._largest_reward = float(np.max(columns.get("reward", 0), initial=self._largest_reward))
 
     def add(self, pieces: Iterable[Piece]) -> None:

@@ -86,7 +86,7 @@ def _collect(domain: domains.Domain, details: dict[str, Any], address: str | Non
 
     def recipe(play: Callable[[range], list[Episode]]) -> Recipe:
         jobs = [Job(range(k, k + 1), partial(_shard, domain.name, play, batch)) for k, batch in enumerate(batches)]
-        return Recipe(origin, episodes, jobs, domain.action_bounds)
+        return Recipe(origin, episodes, jobs, domain.action_bounds, action_levels=domain.action_levels)
 
     # The folder is checked before the ant is trained, and a finished dataset needs no ant.
     with DatasetWriter.open(Location.of(out), recipe(lambda _: [])) as writer:
@@ -121,7 +121,8 @@ def _explore_by_rnd(domain: domains.Domain, origin: Origin, out: Where, address:
     details = origin.details
     plan = Exploration(domain, details["preset"], details["seed"], details["episodes"], details.get("size"))
     # Each shard depends on those before it, so the explorer's own loop makes them, and the job only names them.
-    recipe = Recipe(origin, plan.episodes, [Job(range(plan.shards), tuple)], domain.action_bounds)
+    jobs = [Job(range(plan.shards), tuple)]
+    recipe = Recipe(origin, plan.episodes, jobs, domain.action_bounds, action_levels=domain.action_levels)
     with DatasetWriter.open(Location.of(out), recipe) as writer:
         if writer.remaining_jobs():
             with connect(address):

@@ -71,7 +71,7 @@ def import_(
             "With normalize_actions, its default, RLlib records actions before it scales them for the environment. "
             "They are kept as recorded. To get the environment's, say --domain ID --unsquash."
         )
-    recipe = Recipe(origin, source.episodes, jobs, bounds, reads=place)
+    recipe = Recipe(origin, source.episodes, jobs, bounds, place, named.action_levels if named else [])
     info = _write_here(recipe, folder) if place is None else write_dataset(recipe, folder, "Importing", address)
     return info | {"drift": drift(Dataset.open(folder))}
 

@@ -9,6 +9,7 @@ from tdjepa_ray.api.sweeps.checking import Checked
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import FINETUNE, method_class
 from tdjepa_ray.methods.agent import Shape
+from tdjepa_ray.methods.choices import ActionShape
 from tdjepa_ray.training.buffer import Store
 from tdjepa_ray.training.cost import Cost, core_rate, update_cost
 from tdjepa_ray.training.recent import ring_rows
@@ -45,7 +46,7 @@ class Estimator:
                 rows = np.sum(trial.job.dataset.lengths(config.settings["episodes"]) + 1) + ring_rows(
                     config.typed_settings()
                 )
-                data = int(rows) * Store.row_bytes(config.stored_shape, config.data.action_size)
+                data = int(rows) * Store.row_bytes(config.stored_shape, config.stored_action_size)
                 needed += min(data, config.settings["memory"] or data)
             if (total := needed * sharing + _CUDA_CONTEXT_BYTES) > gpu_bytes:
                 fitting = max(1, (gpu_bytes - _CUDA_CONTEXT_BYTES) // needed)
@@ -72,7 +73,7 @@ class Estimator:
 _NO_SHAPE = {"seed", "clip", "steps", "episodes", "eval_every", "checkpoint_every", "mode"}
 
 
-def _sizes(trial: Checked) -> tuple[Shape, int]:
+def _sizes(trial: Checked) -> tuple[Shape, ActionShape]:
     if trial.job:
         return trial.job.run.config.network_sizes
     domain = domains.DOMAINS.get(trial.spec.data.domain or "")

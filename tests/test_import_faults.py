@@ -3,6 +3,7 @@
 import gzip
 from pathlib import Path
 
+import gymnasium
 import h5py
 import numpy as np
 import pandas as pd
@@ -210,6 +211,16 @@ def signals(random, count=3000):
 def test_a_real_extreme_is_kept(name):
     observations, actions = signals(np.random.default_rng(0))[name]
     assert lengths(converted({"obs": observations, "action": actions})) == [3000]
+
+
+@pytest.mark.filterwarnings("ignore:.*settotalmass")
+@pytest.mark.parametrize("sizes", [[170, 230, 110, 290, 150, 200], [3000]])
+def test_a_body_with_no_slow_entry_is_split_where_it_starts_again(sizes):
+    env, random = gymnasium.make("HalfCheetah-v5").unwrapped, np.random.default_rng(0)
+    actions, states = random.uniform(-1, 1, (sum(sizes), 6)), []
+    for seed, own in enumerate(np.split(actions, np.cumsum(sizes)[:-1])):
+        states += [env.reset(seed=seed)[0], *(env.step(action)[0] for action in own[:-1])]
+    assert lengths(converted({"obs": np.array(states), "action": actions})) == sizes
 
 
 @pytest.mark.parametrize("terminal", [False, True])

@@ -86,7 +86,11 @@ def saved(log, folder, random):
     return file
 
 
-@pytest.mark.parametrize("seed", range(150))
+# These hold a reset beside a lost action, at the change to summer time and in a ring buffer, and a code after a reset.
+RARE = [326, 162, 927, 599]
+
+
+@pytest.mark.parametrize("seed", [*range(150), *RARE])
 def test_a_spoiled_log_gives_only_transitions_that_happened(tmp_path, monkeypatch, seed):
     random = np.random.default_rng(seed)
     truth = tank(random)

@@ -128,7 +128,8 @@ def _happened(
     shown = 0
     for start, stop in zip(starts, stops, strict=True):
         before = max(start - 1, 0)
-        if stop - start == 1 and np.abs(column[start] - body).min() > _GAP_OF_GLITCH * np.ptp(body):
+        glitch = np.abs(column[start] - body).min() > _GAP_OF_GLITCH * np.ptp(body)
+        if stop - start == 1 and (glitch or _is_code(column[start])):
             continue
         if stop - start == 1 and not is_action[entry]:  # later steps may be a controller's answer to the bad reading
             shown += states[start] or actions[before]

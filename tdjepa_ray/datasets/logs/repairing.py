@@ -36,6 +36,8 @@ class Repairs:
     paces: dict[str, Pace | None] = field(default_factory=dict)
     _verdicts: list[_Verdict] = field(default_factory=list)
     _known: np.ndarray | None = None  # the range of each entry's real values so far
+    _first_time: float | None = None
+    _fell: bool = False
     _restarts: bool = False
 
     def applied(self, chunks: Iterable[Rows], reader: Reader) -> Iterator[Rows]:
@@ -57,7 +59,7 @@ class Repairs:
                 self.paces[role] = Pace.of(intervals_of(rows[role], clock)[within])
         ranges = self._ranges(rows, reader)
         if layout.clock and layout.clocks[layout.clock].kind == "number":
-            self._restarts |= bool((np.diff(rows[layout.clock]) < 0).any())
+            self._follow(rows[layout.clock])
         if (
             self.as_logged
             or self._restarts
@@ -74,12 +76,20 @@ class Repairs:
         found -= 0 if before is None else len(before["row"])
         return _Verdict(ranges, found[found >= 0])
 
+    def _follow(self, times: np.ndarray) -> None:
+        """A counter restarts if it falls and then counts the same numbers again. A ring buffer's only falls."""
+        self._first_time = times[0] if self._first_time is None else self._first_time
+        fallen = np.logical_or.accumulate(np.append(self._fell, np.diff(times) < 0))
+        self._fell = bool(fallen[-1])
+        self._restarts |= bool((times[fallen] > self._first_time).any())
+
     def _linked(self, rows: Rows, reader: Reader) -> np.ndarray:
         """Whether each row follows the one before, as far as the log's marks tell."""
         linked = np.diff(groups_of(rows, reader)) == 0
         linked &= ~np.any([~linked, *(rows[flag][:-1] for flag in FLAGS if flag in rows)], axis=0)
         if pace := self.paces.get(reader.layout.clock):
-            linked &= pace.fits(np.diff(rows[reader.layout.clock]))
+            role = reader.layout.clock
+            linked &= pace.fits(intervals_of(rows[role], reader.layout.clocks[role], pace))
         else:
             linked &= np.diff(rows["part"]) == 0
         return np.append(False, linked)

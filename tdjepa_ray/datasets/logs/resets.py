@@ -1,7 +1,8 @@
 """Finding resets that nothing marks.
 
 Speeds jump at a wall, and set-points and relays whenever they like. At a reset a slow entry leaps, and most of the
-others lose their course too, in one step that neither the state nor the action explains.
+others lose their course too, in one step that neither the state nor the action explains. A body that has no slow
+entry shows its resets in another way: such steps all land in the same place.
 """
 
 import numpy as np
@@ -12,10 +13,13 @@ _LEAP = 4  # ordinary steps
 _SUDDEN = 4  # times the steps before and after
 _SURPRISE = 6  # usual errors of the model
 _DELAY = 4  # steps within which a switched action may show
+_FREEDOMS = 6  # with fewer, a wall or a trip also brings most entries to one place
+_SUSPECTS = 256  # the most surprising steps, among whose ends the start is looked for
+_AT_START, _AWAY = 0.1, 0.25  # interquartile ranges, in the median entry
 
 
 def unmarked_resets(states: np.ndarray, actions: np.ndarray, linked: np.ndarray) -> np.ndarray:
-    """The rows that begin an episode, among those that are `linked` to the row before. Missing values are NaN."""
+    """The rows that begin an episode, among those that are `linked` to the row before. Bad values are not finite."""
     usable = linked[1:].copy()  # for the step that leaves each row
     if not (np.isfinite(states).all() and np.isfinite(actions).all()):
         usable &= np.isfinite(states[:-1].sum(1) + states[1:].sum(1) + actions[:-1].sum(1))
@@ -23,15 +27,21 @@ def unmarked_resets(states: np.ndarray, actions: np.ndarray, linked: np.ndarray)
     sample = links[:: len(links) // _SAMPLE + 1]
     if len(sample) < _FEWEST:
         return links[:0]
+    found = np.union1d(_leaps(states, actions, usable, sample), _returns(states, actions, links, sample))
+    return _completed(found[~_switched(actions, sample, found)], links) + 1
+
+
+def _leaps(states: np.ndarray, actions: np.ndarray, usable: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """The steps in which a slow entry leaps, and most others lose their course."""
     steps = states[sample + 1] - states[sample]
     ordinary, spread = np.quantile(np.abs(steps), 0.8, axis=0), states[sample].std(0)
     # An entry has a course if it gets further in several steps than in one. Noise around a set-point does not.
     later = np.minimum(sample + 8, len(states) - 1)
-    further = np.abs(np.nan_to_num(states[later] - states[sample]))
+    further = _sizes(states[later] - states[sample])
     moving = (ordinary > 0) & (np.median(further, axis=0) > 1.5 * np.median(np.abs(steps), axis=0))
     slow = np.flatnonzero(moving & ~_speeds(states[sample], steps, ordinary))
     if not len(slow):
-        return links[:0]
+        return sample[:0]
     inertia = spread[slow] / ordinary[slow]
     slow = slow[inertia >= np.median(inertia) / 2]
 
@@ -41,7 +51,7 @@ def unmarked_resets(states: np.ndarray, actions: np.ndarray, linked: np.ndarray)
     leaps = sizes.T[found + 1] > np.maximum(least, _SUDDEN * np.maximum(sizes.T[found], sizes.T[found + 2]))
     found, leaps = found[leaps.any(1)], leaps[leaps.any(1)]
     if not len(found) or len(calm := np.setdiff1d(sample, found)) < _FEWEST:
-        return links[:0]
+        return sample[:0]
 
     errors, usual = _errors(states, actions, calm, found)
     leaps &= errors[:, slow] > least
@@ -49,8 +59,35 @@ def unmarked_resets(states: np.ndarray, actions: np.ndarray, linked: np.ndarray)
     if moving.sum() <= 2:
         stops, wraps = _stops_and_wraps(states[:, slow], found, ordinary[slow])
         leaps &= np.where((surprised > 1)[:, None], ~stops | (len(slow) == 1), ~stops & ~wraps)
-    found = found[(4 * leaps.sum(1) >= len(slow)) & (2 * surprised > moving.sum()) & ~_switched(actions, sample, found)]
-    return _completed(found, links) + 1
+    return found[(4 * leaps.sum(1) >= len(slow)) & (2 * surprised > moving.sum())]
+
+
+def _returns(states: np.ndarray, actions: np.ndarray, links: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """The steps that jump to a start: a state of many entries that surprising steps share, and no others reach."""
+    ranges = np.subtract(*np.quantile(states[sample], [0.75, 0.25], axis=0))
+    live = np.flatnonzero(ranges > 0)
+    if len(live) < _FREEDOMS or np.linalg.eigvalsh(np.corrcoef(states[sample][:, live].T))[-_FREEDOMS] < 0.1:
+        return links[:0]
+    scaled = states[:, live] / ranges[live]
+    searched = links[: 8 * _SAMPLE]
+    errors, usual = _errors(scaled, actions, sample, searched)
+    surprise = np.log1p(errors / (usual + 1e-3)).sum(1)
+    ends = scaled[searched[np.argsort(-surprise)[: min(_SUSPECTS, len(searched) // 10)]] + 1]
+    together = _within(ends[:, None] - ends, _AT_START)
+    if together.sum(1).max() < 3:
+        return links[:0]
+    offsets = scaled - np.median(ends[together[together.sum(1).argmax()]], axis=0)
+    at_start = _within(offsets, _AT_START)
+    arrivals = links[at_start[links + 1] & ~at_start[links]]
+    jumps = arrivals[~_within(offsets[arrivals], _AWAY)]
+    errors, usual = _errors(scaled, actions, sample, jumps)
+    unexplained = jumps[np.log1p(errors / (usual + 1e-3)).sum(1) > np.median(surprise)]
+    return unexplained if len(unexplained) >= max(3, 0.75 * len(arrivals)) else links[:0]
+
+
+def _within(offsets: np.ndarray, radius: float) -> np.ndarray:
+    """In most entries, since a start may be random in the others."""
+    return 2 * (np.abs(offsets) < radius).sum(-1) > offsets.shape[-1]
 
 
 def _speeds(states: np.ndarray, steps: np.ndarray, ordinary: np.ndarray) -> np.ndarray:
@@ -88,11 +125,16 @@ def _stops_and_wraps(entries: np.ndarray, found: np.ndarray, ordinary: np.ndarra
 
 def _switched(actions: np.ndarray, sample: np.ndarray, found: np.ndarray) -> np.ndarray:
     """Whether an action made a rare step just before, as when a pump is switched off."""
-    rare = 2 * np.quantile(np.abs(np.nan_to_num(actions[sample + 1] - actions[sample])), 0.98, axis=0)
+    rare = 2 * np.quantile(_sizes(actions[sample + 1] - actions[sample]), 0.98, axis=0)
     recent = actions[np.maximum(found[:, None] - np.arange(_DELAY + 1), 0)]
     # A new episode has new actions too, so in the row arrived in only a switch counts.
-    switches = (rare == 0) & (actions[found + 1] != actions[found])
-    return (np.abs(np.diff(recent, axis=1)) > rare).any((1, 2)) | switches.any(1)
+    switches = (rare == 0) & (actions[found + 1] != actions[found]) & np.isfinite(actions[found + 1])
+    return (_sizes(np.diff(recent, axis=1)) > rare).any((1, 2)) | switches.any(1)
+
+
+def _sizes(steps: np.ndarray) -> np.ndarray:
+    """A step to or from a bad reading counts as none."""
+    return np.where(np.isfinite(steps), np.abs(steps), 0)
 
 
 def _completed(found: np.ndarray, links: np.ndarray) -> np.ndarray:

@@ -78,7 +78,7 @@ def _capture(update: Update) -> Callable[[], None]:
     current.wait_stream(stream)
     update.optimiser.zero_grad(set_to_none=True)
     graph = torch.cuda.CUDAGraph()
-    if update.generator.device.type == "cuda":
+    if update.generator.device.type == "cuda" and torch.__version__ < "2.16":  # which finds it by itself, and warns
         graph.register_generator_state(update.generator)
     # Ray's own threads may call CUDA meanwhile.
     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):

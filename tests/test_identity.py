@@ -7,7 +7,7 @@ from prompted import toy_agent
 from test_report import write_run
 
 import tdjepa_ray as tdj
-from tdjepa_ray.api.finetune import _check_columns
+from tdjepa_ray.api.finetune import _check_columns, _check_system
 from tdjepa_ray.api.planning import plan_training
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.policy.rewards import Reward
@@ -22,7 +22,11 @@ CODE = "GOAL = 1\ndef error(x):\n    return x - GOAL\ndef r(batch):\n    return 
 
 
 def imported(folder, observation="a,b,c", most=2):
-    table = dict(zip("abc", np.eye(3), strict=True)) | {"action": [-most, most, 0], "episode": [0, 0, 0]}
+    table = dict(zip("abc", np.eye(3), strict=True)) | {
+        "action": [-most, most, 0],
+        "reward": [1, 2, 3],
+        "episode": [0, 0, 0],
+    }
     return Dataset.open(tdj.data.import_(table, folder, columns={"observation": observation})["path"])
 
 
@@ -35,6 +39,12 @@ def plan(tmp_path):
         return plan_training(Location.of(tmp_path / "run"), data, method, None, settings, None, f"{file}:r", env).run
 
     return plan
+
+
+@pytest.fixture
+def twin(monkeypatch):
+    twin = gymnasium.envs.registration.EnvSpec("P-v0", gymnasium.spec("Pendulum-v1").entry_point, max_episode_steps=9)
+    monkeypatch.setitem(gymnasium.registry, "P-v0", twin)
 
 
 def scored(run):
@@ -61,9 +71,7 @@ def test_a_closure_is_told_by_its_values():
 
 
 @pytest.mark.parametrize("change", [{}, {"eval_episodes": 77}, {"code": CODE.replace("= 1", "= 2")}, {"env": "P-v0"}])
-def test_scores_do_not_outlast_a_change_to_scoring(plan, tmp_path, monkeypatch, change):
-    twin = gymnasium.envs.registration.EnvSpec("P-v0", gymnasium.spec("Pendulum-v1").entry_point, max_episode_steps=9)
-    monkeypatch.setitem(gymnasium.registry, "P-v0", twin)
+def test_scores_do_not_outlast_a_change_to_scoring(plan, tmp_path, twin, change):
     scored(plan())
     RunWriter(run := plan(**change)).write_config()
     assert len(run.evaluations.read()) == (not change)
@@ -97,10 +105,45 @@ def test_a_report_pools_only_runs_of_one_code_and_drops_no_fine_tuning(tmp_path)
     assert (tuned, {result.state for result in results}) == ([{"start": "a"}, {"start": "b"}], {"finished"})
 
 
-def test_a_sweep_does_not_merge_two_rewards_of_one_name(tmp_path):
+def planned(folder, text):
+    (file := folder / "sweep.yaml").write_text(f"datasets: data\n{text}")
+    return tdj.sweep(file, folder / "out", dry_run=True).trials
+
+
+def test_a_sweep_keeps_two_rewards_of_one_name_apart(tmp_path):
     imported(tmp_path / "data")
     (tmp_path / "a.py").write_text(CODE)
     (tmp_path / "b.py").write_text(CODE.replace("= 1", "= 2"))
-    (file := tmp_path / "sweep.yaml").write_text("datasets: data\nmethods: td3\nrewards: [a.py:r, b.py:r]")
-    with pytest.raises(tdj.UserError, match="another reward of the same name"):
-        tdj.sweep(file, tmp_path / "out", dry_run=True)
+    assert [trial["task"] for trial in planned(tmp_path, "methods: td3\nrewards: [a.py:r, b.py:r]")] == ["a.r", "b.r"]
+    parts = planned(tmp_path, "env: Pendulum-v1\nsweeps: [{rewards: a.py:r}, {rewards: b.py:r}]")
+    assert [trial["dataset"] for trial in parts] == [f"data ({file}.r, in Pendulum-v1)" for file in "ab"]
+
+
+@pytest.mark.parametrize("text", ["env: [Pendulum-v1, P-v0]", "sweeps: [{env: Pendulum-v1}, {env: P-v0, seeds: 1}]"])
+@pytest.mark.usefixtures("twin")
+def test_another_environment_adds_trials_and_a_row(tmp_path, text):
+    imported(tmp_path / "data")
+    [alone], (first, second) = planned(tmp_path, "env: Pendulum-v1"), planned(tmp_path, text)
+    assert alone["name"] == first["name"] != second["name"]
+    assert (first["dataset"], second["dataset"]) == ("data (in Pendulum-v1)", "data (in P-v0)")
+
+
+def unnamed_log(folder, seed, pull=0.1, set_point=0.0, order=(0, 1, 2)):
+    """Three tanks in a row, under a noisy controller."""
+    random, states, actions = np.random.default_rng(seed), [np.zeros(3)], []
+    for _ in range(500):
+        actions.append(set_point - states[-1][0] + random.normal())
+        states.append(states[-1] + pull * (np.append(actions[-1], states[-1][:2]) - states[-1]))
+    table = {"observations": np.array(states[:-1])[:, order], "actions": actions, "episode": [0] * 500}
+    return Dataset.open(tdj.data.import_(table, folder)["path"])
+
+
+def test_data_without_names_must_move_as_the_agents_did(tmp_path, caplog):
+    trained = DataFacts.of(unnamed_log(tmp_path / "trained", 0))
+    _check_system(trained, unnamed_log(tmp_path / "other-controller", 1, set_point=8))
+    assert not caplog.text
+    for name, change in {"faster": {"pull": 0.6}, "reordered": {"order": (2, 0, 1)}}.items():
+        with pytest.raises(tdj.UserError, match="move by another law"):
+            _check_system(trained, other := unnamed_log(tmp_path / name, 2, **change))
+    _check_system(trained.model_copy(update={"location": str(tmp_path / "gone")}), other)
+    assert "Nothing shows that" in caplog.text

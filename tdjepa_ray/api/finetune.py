@@ -1,6 +1,7 @@
 """`tdjepa finetune`."""
 
 import hashlib
+import logging
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 from tdjepa_ray.api.planning import continued, merge_settings, plan_tasks, refuse_other_training, situation_of
 from tdjepa_ray.api.running import TrainResult, carry_out
 from tdjepa_ray.datasets.dataset import Dataset
+from tdjepa_ray.datasets.likeness import move_alike
 from tdjepa_ray.domains import Domain
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import FINETUNE
@@ -27,6 +29,8 @@ from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.storage import Location, Where
 from tdjepa_ray.versions import installed_versions
 
+logger = logging.getLogger(__name__)
+
 
 def finetune(
     run: Where,
@@ -38,6 +42,7 @@ def finetune(
     mode: str | None = None,
     variant: str | None = None,
     data: Where | None = None,
+    force: bool = False,
     checkpoint: int | None = None,
     steps: int | None = None,
     eval_every: int | None = None,
@@ -54,6 +59,7 @@ def finetune(
     """Adapt the zero-shot agent of `run` to one task, or continue doing so in `out`.
 
     By default: offline, with the `full` variant, from the latest checkpoint, on the data that `run` was trained on.
+    With `force`, other `data` is taken even if it seems to be of another system.
     """
     options = {"mode": mode, "variant": variant, "steps": steps, "eval_every": eval_every, "seed": seed}
     explicit = merge_settings(options | {"checkpoint_every": checkpoint_every, "memory": memory}, set)
@@ -61,7 +67,7 @@ def finetune(
     if folder == start.folder:
         raise UserError(f"--out is the run that fine-tuning starts from, {folder}. Name a new folder.")
     with folder.claim((CONFIG,), "run"):
-        job = plan_finetuning(folder, start, data, checkpoint, explicit, task, reward, env)
+        job = plan_finetuning(folder, start, data, checkpoint, explicit, task, reward, env, force)
         if workers and not job.online:
             raise UserError("--workers collect for an online run. Add --mode online, or leave it out.")
         return carry_out(job, request, address)
@@ -76,6 +82,7 @@ def plan_finetuning(
     task: str | None,
     rewards: Rewards | None,
     env: str | Domain | None,
+    force: bool = False,
 ) -> Job:
     stored = Run.open(folder) if (folder / CONFIG).exists() else None
     before = stored and stored.config.start
@@ -93,6 +100,8 @@ def plan_finetuning(
     agent = cache(lambda: TrainedAgent(start.config, step, weights, start.sample()))  # a continued run needs none
     dataset = _dataset(data, stored or start)
     config = continued(stored, dataset, None, None, explicit) if stored else _new(agent(), origin, dataset, explicit)
+    if not (stored or force):
+        _check_system(start.config.data, dataset)
     config, tasks = plan_tasks(config, dataset, task, rewards, env)
     if config.settings["mode"] == "online" and tasks.domain is None:
         raise UserError(f"Online fine-tuning needs an environment. {tasks.absence}")
@@ -128,6 +137,38 @@ def _check_levels(trained: DataFacts, data: DataFacts) -> None:
                 f"The agent knows only the values {known} of {trained.names('action')[k]}, but in {data.location} it "
                 f"takes {values or 'any number'}. Import it with --discrete if it has no others, or train a new agent."
             )
+
+
+def _check_system(trained: DataFacts, dataset: Dataset) -> None:
+    """Columns of the same sizes, and without names, may hold anything."""
+    data = DataFacts.of(dataset)
+    names = [facts.source.entry_names("observation", facts.observation_size) for facts in (trained, data)]
+    domains = trained.source.domain, data.source.domain
+    if data.content_hash == trained.content_hash:
+        return
+    if all(domains):
+        cause = f"it is of {domains[1]}, not of {domains[0]}" if domains[0] != domains[1] else ""
+    elif all(names):
+        return
+    else:
+        alike = _moves_as_before(trained, dataset)
+        if alike is None:
+            logger.warning("Nothing shows that %s holds the agent's system. It is taken to.", data.location)
+        cause = f"its states move by another law than those of {trained.location}" if alike is False else ""
+    if cause:
+        raise UserError(
+            f"{data.location} seems to hold another system than the agent's: {cause}. Check --data, and the order "
+            "and the units of its columns. --force fine-tunes on it all the same."
+        )
+
+
+def _moves_as_before(trained: DataFacts, dataset: Dataset) -> bool | None:
+    try:
+        before = Dataset.open(trained.location)
+    except UserError:
+        return None
+    states = 0 < trained.observation_size == DataFacts.of(dataset).observation_size
+    return move_alike(before, dataset) if states and before.manifest.content_hash == trained.content_hash else None
 
 
 def _new(agent: TrainedAgent, origin: Start, dataset: Dataset, explicit: Mapping[str, Any]) -> RunConfig:

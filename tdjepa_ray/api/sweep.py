@@ -10,7 +10,8 @@ from tdjepa_ray.api.sweeps.checking import Checked, best_runs, check
 from tdjepa_ray.api.sweeps.estimate import Estimator
 from tdjepa_ray.api.sweeps.file import SweepFile, read_sweep
 from tdjepa_ray.api.sweeps.inputs import Inputs
-from tdjepa_ray.api.sweeps.trials import Spec, expand, listed
+from tdjepa_ray.api.sweeps.spec import Spec
+from tdjepa_ray.api.sweeps.trials import expand, listed
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.runs.sweep import SWEEP, Ending, Listing, SweepFolder
 from tdjepa_ray.runtime.job import Resources

@@ -9,7 +9,7 @@ from typing import Literal
 from tdjepa_ray.api.finetune import plan_finetuning
 from tdjepa_ray.api.planning import plan_training
 from tdjepa_ray.api.running import check_batch, check_rendering
-from tdjepa_ray.api.sweeps.trials import Spec
+from tdjepa_ray.api.sweeps.spec import Spec
 from tdjepa_ray.runs.identity import scoring_changes
 from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.runs.sweep import SweepFolder

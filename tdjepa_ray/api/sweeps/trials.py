@@ -1,13 +1,9 @@
 """Crossing a sweep file's lists into trials."""
 
-import hashlib
 import itertools
-import json
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 from pydantic import NonNegativeInt
@@ -17,83 +13,29 @@ from tdjepa_ray.api.planning import situation_of
 from tdjepa_ray.api.sweeps.file import Part, SweepFile, relative_to
 from tdjepa_ray.api.sweeps.grids import MOST_TRIALS, Point, Scope, asha_of, points
 from tdjepa_ray.api.sweeps.inputs import Input, Inputs, name_of
+from tdjepa_ray.api.sweeps.spec import Spec, rewards_apart, scored_apart
 from tdjepa_ray.config.document import Node
 from tdjepa_ray.config.presets import Situation
-from tdjepa_ray.config.settings import FREE_ON_RESUME
 from tdjepa_ray.methods import FINETUNE, method_class, method_name
 from tdjepa_ray.policy.rewards import Reward
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.runs.sweep import Trial
-from tdjepa_ray.runtime.job import Asha
 from tdjepa_ray.storage import Location
 
 _FINETUNE_KEYS = ("runs", "task", "reward", "env", "mode", "variant", "seeds", "set", "grid")
-
-
-@dataclass(frozen=True)
-class Spec:
-    """A trial, as the file describes it."""
-
-    data: Input
-    pixels: bool
-    method: str  # of a fine-tuning trial: the method that it starts from
-    preset: str
-    point: Point
-    seed: int
-    tasks: tuple[str, ...]
-    rewards: tuple[Reward, ...]
-    env: str | None
-    asha: Asha | None
-    node: Node
-    films: bool  # only a point's first seed does
-    finetunes: bool = False
-    start: Run | None = None  # otherwise, fine-tuning starts from the best trial of its dataset, input and method
-
-    @property
-    def task(self) -> str | None:
-        learns_one = self.finetunes or method_class(self.method).needs_reward
-        return [*self.tasks, *(reward.name for reward in self.rewards)][0] if learns_one else None
-
-    @property
-    def rivals(self) -> tuple[str, bool, str, str | None, bool]:
-        """Those that share this compete for one cell of the table."""
-        return self.data.name, self.pixels, self.method, self.task, self.finetunes
-
-    @property
-    def scoring(self) -> tuple[object, ...]:
-        return self.env, set(self.tasks), {(reward.name, reward.digest) for reward in self.rewards}
-
-    @property
-    def explicit(self) -> dict[str, Any]:
-        own = {"seed": self.seed} | ({} if self.finetunes else {"pixels": self.pixels})
-        return self.point.values | own | ({} if self.films else {"clip": False})
-
-    @cached_property
-    def name(self) -> str:
-        """It depends on all that decides what is learned. More steps continue the same folder."""
-        values = {k: v for k, v in self.point.values.items() if k not in FREE_ON_RESUME or k in self.point.swept}
-        identity = [*self.rivals, self.preset, values, self.seed, self.start and self.start.name]
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
-        kind = [FINETUNE] * self.finetunes + ["pixels"] * (self.pixels and not self.data.name.endswith("-pixels"))
-        words = [self.data.name, *kind, self.method, *filter(None, [self.task]), f"seed{self.seed}", digest]
-        return "_".join(re.sub(r"[^A-Za-z0-9-]+", "-", word).strip("-")[:48] for word in words)
 
 
 def expand(file: SweepFile, inputs: Inputs) -> list[Spec]:
     """Zero-shot trials come first, dataset by dataset, so that few datasets are in use at once."""
     specs: dict[str, Spec] = {}
     names = _dataset_names(file)
-    for part in file.parts:
-        for spec in _specs(part, inputs, names):
-            if specs.setdefault(spec.name, spec).point.values != spec.point.values:
-                raise spec.node.mistake("This repeats a trial with other steps or intervals. Put those in a `grid`.")
-            if specs[spec.name].scoring != spec.scoring:
-                raise spec.node.mistake(
-                    "This repeats a trial with another `env`, other tasks or another reward of the same name. "
-                    "Rename the reward, or give each a sweep of its own."
-                )
-            if len(specs) > MOST_TRIALS:
-                raise spec.node.mistake(f"A sweep has at most {MOST_TRIALS:,} trials. Split it.")
+    crossed = itertools.chain.from_iterable(_specs(part, inputs, names) for part in file.parts)
+    found = list(itertools.islice(crossed, MOST_TRIALS + 1))
+    if len(found) > MOST_TRIALS:
+        raise found[-1].node.mistake(f"A sweep has at most {MOST_TRIALS:,} trials. Split it.")
+    for spec in scored_apart(rewards_apart(found)):
+        if specs.setdefault(spec.name, spec).point.values != spec.point.values:
+            raise spec.node.mistake("This repeats a trial with other steps or intervals. Put those in a `grid`.")
     order = list(inputs.all)
     return sorted(specs.values(), key=lambda spec: (spec.finetunes, order.index(spec.data.name), spec.pixels))
 
@@ -118,7 +60,7 @@ def listed(specs: list[Spec]) -> list[Trial]:
     return [
         Trial(
             name=spec.name,
-            dataset=spec.data.name,
+            dataset=f"{spec.data.name} ({spec.apart})" if spec.apart else spec.data.name,
             pixels=spec.pixels,
             method=spec.method,
             task=spec.task,
@@ -144,8 +86,9 @@ def _specs(part: Part, inputs: Inputs, names: set[str]) -> Iterator[Spec]:
         folder = part.folder_of("finetune")
         own = [_of_run(each, folder, inputs) for each in tuning["runs"].each()] if "runs" in tuning else []
         best = {spec.rivals: spec for spec in starts if spec.task is None}
-        for start in own or best.values():
-            yield from _finetuning(part, node, start, names | set(inputs.all))
+        envs = tuning["env"].each() if "env" in tuning else part.each("env")
+        for start, env in itertools.product(own or best.values(), envs or [None]):
+            yield from _finetuning(part, node, start, env, names | set(inputs.all))
 
 
 def _zero_shot(part: Part, datasets: list[Input], names: set[str]) -> Iterator[Spec]:
@@ -162,8 +105,8 @@ def _zero_shot(part: Part, datasets: list[Input], names: set[str]) -> Iterator[S
         preset = Situation(preset_node.text.lower()).preset
     seeds = _seeds(part.get("seeds")) or [0]
     rewards = tuple(_reward(each, part.folder_of("rewards")) for each in part.each("rewards"))
-    env, search = part.get("env"), part.get("search")
-    for data, (method, node) in itertools.product(datasets, methods.items()):
+    envs, search = part.each("env") or [None], part.get("search")
+    for data, env, (method, node) in itertools.product(datasets, envs, methods.items()):
         only_frames = bool(data.dataset and "observation" not in data.dataset.manifest.columns)
         for pixels in [each.to(bool) for each in part.each("pixels")] or [only_frames]:
             scope = Scope(method, (method, data.name), names, known)
@@ -177,14 +120,13 @@ def _zero_shot(part: Part, datasets: list[Input], names: set[str]) -> Iterator[S
                 yield Spec(data, pixels, method, preset, point, seed, named, own, *common, films=seed == seeds[0])
 
 
-def _finetuning(part: Part, node: Node, start: Spec, names: set[str]) -> Iterator[Spec]:
+def _finetuning(part: Part, node: Node, start: Spec, env: Node | None, names: set[str]) -> Iterator[Spec]:
     keys = node.entries()
     blocks = [(Node({key: keys[key]}, node.place), True) for key in ("mode", "variant") if key in keys]
     blocks += [(keys[key], key == "grid") for key in ("set", "grid") if key in keys]
     fields = method_class(FINETUNE).settings_class.model_fields
     scope = Scope(FINETUNE, (start.method, start.data.name), names, fields)
     grid = points(blocks, None, scope, situation_of(start.preset, start.data.domain, start.pixels))
-    env = keys.get("env") or part.get("env")
     rewards = (
         tuple(_reward(each, part.folder_of("finetune")) for each in keys["reward"].each()) if "reward" in keys else ()
     )

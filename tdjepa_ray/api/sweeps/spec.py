@@ -1,0 +1,103 @@
+"""A trial's specification, and what tells it from every other."""
+
+import hashlib
+import json
+import re
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Any
+
+from tdjepa_ray.api.sweeps.grids import Point
+from tdjepa_ray.api.sweeps.inputs import Input
+from tdjepa_ray.config.document import Node
+from tdjepa_ray.config.settings import FREE_ON_RESUME
+from tdjepa_ray.methods import FINETUNE, method_class
+from tdjepa_ray.policy.rewards import Reward
+from tdjepa_ray.runs.run import Run
+from tdjepa_ray.runtime.job import Asha
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A trial, as the file describes it."""
+
+    data: Input
+    pixels: bool
+    method: str  # of a fine-tuning trial: the method that it starts from
+    preset: str
+    point: Point
+    seed: int
+    tasks: tuple[str, ...]
+    rewards: tuple[Reward, ...]
+    env: str | None
+    asha: Asha | None
+    node: Node
+    films: bool  # only a point's first seed does
+    finetunes: bool = False
+    start: Run | None = None  # otherwise, fine-tuning starts from the best trial of its dataset, input and method
+    apart: str = ""  # how it is scored, where the file scores the same trials in several ways
+    later: bool = False  # that way is not the first. The first keeps its name, so that adding a way only adds trials.
+
+    @property
+    def task(self) -> str | None:
+        learns_one = self.finetunes or method_class(self.method).needs_reward
+        return [*self.tasks, *(reward.name for reward in self.rewards)][0] if learns_one else None
+
+    @property
+    def rivals(self) -> tuple[str, bool, str, str | None, bool, str]:
+        """Those that share this compete for one cell of the table."""
+        return self.data.name, self.pixels, self.method, self.task, self.finetunes, self.apart
+
+    @property
+    def scoring(self) -> str:
+        """Its tasks and its environment, as far as they were named."""
+        named = [] if self.task else sorted([*self.tasks, *(reward.name for reward in self.rewards)])
+        return ", ".join([*named, *([f"in {self.env}"] if self.env else [])])
+
+    @property
+    def explicit(self) -> dict[str, Any]:
+        own = {"seed": self.seed} | ({} if self.finetunes else {"pixels": self.pixels})
+        return self.point.values | own | ({} if self.films else {"clip": False})
+
+    @cached_property
+    def name(self) -> str:
+        """It depends on all that decides what is learned. More steps continue the same folder."""
+        values = {k: v for k, v in self.point.values.items() if k not in FREE_ON_RESUME or k in self.point.swept}
+        identity = [*self.rivals[:5], self.preset, values, self.seed, self.start and self.start.name]
+        identity += [self.apart] * self.later
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+        kind = [FINETUNE] * self.finetunes + ["pixels"] * (self.pixels and not self.data.name.endswith("-pixels"))
+        words = [self.data.name, *kind, self.method, *filter(None, [self.task]), f"seed{self.seed}", digest]
+        return "_".join(re.sub(r"[^A-Za-z0-9-]+", "-", word).strip("-")[:48] for word in words)
+
+
+def rewards_apart(specs: list[Spec]) -> list[Spec]:
+    """Different rewards of one name get their file's name before it."""
+    sources: dict[str, dict[str, str]] = defaultdict(dict)
+    for reward in (reward for spec in specs for reward in spec.rewards):
+        sources[reward.name].setdefault(reward.digest, reward.source)
+
+    def renamed(reward: Reward) -> Reward:
+        stems = {digest: PurePosixPath(source).stem for digest, source in sources[reward.name].items()}
+        if len(stems) == 1 or not reward.digest:
+            return reward
+        mark = stems[reward.digest] if len(set(stems.values())) == len(stems) else reward.digest[:8]
+        return replace(reward, name=f"{mark}.{reward.name}")
+
+    return [replace(spec, rewards=tuple(map(renamed, spec.rewards))) if spec.rewards else spec for spec in specs]
+
+
+def scored_apart(specs: list[Spec]) -> list[Spec]:
+    """Rivals with other tasks or another environment are separate trials, and their dataset has a row for each way."""
+    ways: dict[tuple, dict[str, None]] = defaultdict(dict)
+    for spec in specs:
+        ways[spec.rivals][spec.scoring] = None
+    divided = {rivals[0] for rivals, found in ways.items() if len(found) > 1}
+    return [
+        replace(spec, apart=spec.scoring, later=spec.scoring != next(iter(ways[spec.rivals])))
+        if spec.data.name in divided
+        else spec
+        for spec in specs
+    ]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tdjepa_ray.api.doctor import doctor
     from tdjepa_ray.api.evaluate import evaluate as eval
     from tdjepa_ray.api.finetune import finetune
+    from tdjepa_ray.api.methods import check_method
     from tdjepa_ray.api.prompt import prompt, rl_module
     from tdjepa_ray.api.report import report
     from tdjepa_ray.api.sweep import sweep
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = [
     "TdjepaError",
     "UserError",
+    "check_method",
     "data",
     "doctor",
     "domain",
@@ -39,6 +41,7 @@ __all__ = [
 ]
 
 _LAZY = {
+    "check_method": ("api.methods", "check_method"),
     "data": ("api.data", None),
     "doctor": ("api.doctor", "doctor"),
     "eval": ("api.evaluate", "evaluate"),

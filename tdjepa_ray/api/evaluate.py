@@ -11,7 +11,7 @@ from tdjepa_ray.errors import UserError, check_count
 from tdjepa_ray.evaluation.evaluator import Evaluator
 from tdjepa_ray.evaluation.rollouts import joined, summarise
 from tdjepa_ray.evaluation.search import MOST_EPISODES, ROUND
-from tdjepa_ray.methods import method_class
+from tdjepa_ray.methods import Method, method_class
 from tdjepa_ray.networks.process import one_thread
 from tdjepa_ray.policy.demands import Bounds, Holds, Rates
 from tdjepa_ray.policy.rewards import Rewards
@@ -42,6 +42,7 @@ def evaluate(
     hold: Holds | None = None,
     limits: Bounds | None = None,
     rates: Rates | None = None,
+    method: Method | None = None,
     address: str | None = None,
 ) -> Line:
     """Score a checkpoint zero-shot. By default: the latest, on every task, with the run's episodes and seed.
@@ -52,7 +53,7 @@ def evaluate(
 
     Without a simulator, or with `goal`, `hold`, `limits` or `rates`, it returns `step`, `prediction` and `forecasts`.
     """
-    opened = Run.open(run)
+    opened = Run.open(run, method)
     config, settings = opened.config.inferring(inference), opened.config.typed_settings()
     zero_shot = not method_class(config.method).needs_reward
     if search is not None:

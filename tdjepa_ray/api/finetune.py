@@ -15,7 +15,7 @@ from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.likeness import move_alike
 from tdjepa_ray.domains import Domain
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.methods import FINETUNE
+from tdjepa_ray.methods import FINETUNE, Method
 from tdjepa_ray.methods.finetune import Finetune
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
 from tdjepa_ray.networks import project
@@ -43,6 +43,7 @@ def finetune(
     variant: str | None = None,
     data: Where | None = None,
     force: bool = False,
+    method: Method | None = None,
     checkpoint: int | None = None,
     steps: int | None = None,
     eval_every: int | None = None,
@@ -63,7 +64,7 @@ def finetune(
     """
     options = {"mode": mode, "variant": variant, "steps": steps, "eval_every": eval_every, "seed": seed}
     explicit = merge_settings(options | {"checkpoint_every": checkpoint_every, "memory": memory}, set)
-    request, start, folder = Request(cpus, gpus, learners, workers), Run.open(run), Location.of(out)
+    request, start, folder = Request(cpus, gpus, learners, workers), Run.open(run, method), Location.of(out)
     if folder == start.folder:
         raise UserError(f"--out is the run that fine-tuning starts from, {folder}. Name a new folder.")
     with folder.claim((CONFIG,), "run"):

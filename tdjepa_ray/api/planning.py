@@ -11,7 +11,7 @@ from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.config.settings import FREE_ON_RESUME
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.methods import FINETUNE, method_class, method_name
+from tdjepa_ray.methods import FINETUNE, Method, method_class, method_name
 from tdjepa_ray.methods.agent import new_trunk
 from tdjepa_ray.policy.rewards import Rewards
 from tdjepa_ray.policy.tasks import Names, Tasks
@@ -27,14 +27,14 @@ from tdjepa_ray.versions import installed_versions
 def plan_training(
     folder: Location,
     dataset: Dataset,
-    method: str | None,
+    method: Method | None,
     preset: str | None,
     explicit: Mapping[str, Any],
     names: Names,
     rewards: Rewards | None,
     env: str | domains.Domain | None,
 ) -> Job:
-    config = _plan_run(folder, dataset, method, preset, explicit)
+    config = _plan_run(folder, dataset, method_name(method) if method else None, preset, explicit)
     if config.method == FINETUNE:
         raise UserError(f"{FINETUNE} is a command of its own. Use `tdjepa finetune` to start or continue such a run.")
     config, tasks = plan_tasks(config, dataset, names, rewards, env)
@@ -46,7 +46,6 @@ def _plan_run(
     folder: Location, dataset: Dataset, method: str | None, preset: str | None, explicit: Mapping[str, Any]
 ) -> RunConfig:
     """What is None, or not in `explicit`, comes from the run in `folder` if there is one, or else from the preset."""
-    method = method and method_name(method)
     preset = preset and Situation(preset.strip().lower()).preset
     if (folder / CONFIG).exists():
         return continued(Run.open(folder), dataset, method, preset, explicit)

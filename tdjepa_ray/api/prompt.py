@@ -9,6 +9,7 @@ import numpy as np
 from tdjepa_ray.api.evaluate import evaluate
 from tdjepa_ray.api.forecast import judged
 from tdjepa_ray.errors import Refused, UserError
+from tdjepa_ray.methods import Method
 from tdjepa_ray.policy.prompts import Prompt, prompts_of
 from tdjepa_ray.policy.trained import load
 from tdjepa_ray.storage import Location, Where
@@ -25,6 +26,7 @@ def prompt(
     checkpoint: int | None = None,
     inference: str | None = None,
     search: int | None = None,
+    method: Method | None = None,
     **asked: Any,
 ) -> dict[str, Any]:
     """Prompt a run's agent with the keywords of `agent.policy`, and write the policy to the ONNX file `out`.
@@ -38,7 +40,7 @@ def prompt(
 
         check_replaceable(Location.of(out))
     task = None if search is None else _as_task(asked)
-    agent = load(run, checkpoint, inference)
+    agent = load(run, checkpoint, inference, method)
     asked |= {"refine": False} if task else {}
     policy, searched = agent.policy(**asked), {}
     if task:
@@ -85,13 +87,20 @@ def _beyond_zero_shot(asked: Mapping[str, Any]) -> bool:
     return any(asked.get(key) for key in ("hold", "limits", "rates", "refine", "plan"))
 
 
-def rl_module(run: Where, *, checkpoint: int | None = None, inference: str | None = None, **asked: Any) -> PolicyModule:
+def rl_module(
+    run: Where,
+    *,
+    checkpoint: int | None = None,
+    inference: str | None = None,
+    method: Method | None = None,
+    **asked: Any,
+) -> PolicyModule:
     """The zero-shot policy for the keywords of `agent.policy`, as an RLlib module. This starts no cluster."""
     from tdjepa_ray.runtime.rl_module import PolicyModule
 
     if _beyond_zero_shot(asked):
         raise UserError("An RLlib module is the zero-shot policy. For hold, limits, rates or refine, export to ONNX.")
-    agent = load(run, checkpoint, inference)
+    agent = load(run, checkpoint, inference, method)
     asked["refine"] = False
     z = agent.policy(**asked).z
     weights = {f"agent.{name}": value for name, value in agent.network.weights().items()}

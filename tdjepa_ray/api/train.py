@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any
 
 from tdjepa_ray.api.data.collecting import collect
+from tdjepa_ray.api.methods import try_own_method
 from tdjepa_ray.api.planning import merge_settings, plan_training, with_preset
 from tdjepa_ray.api.running import TrainResult, carry_out
 from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.datasets.dataset import Dataset
-from tdjepa_ray.methods import method_class
+from tdjepa_ray.methods import Method, method_class
 from tdjepa_ray.policy.rewards import Rewards
 from tdjepa_ray.policy.tasks import Names
 from tdjepa_ray.runs.run import CONFIG
@@ -23,7 +24,7 @@ def train(
     data: Where,
     out: Where,
     *,
-    method: str | None = None,
+    method: Method | None = None,
     preset: str | None = None,
     pixels: bool = False,
     tasks: Names = None,
@@ -43,13 +44,15 @@ def train(
 ) -> TrainResult:
     """Train one agent on a dataset, or continue the run in `out`.
 
-    New runs default to `td-jepa`, with the preset `fast` on a GPU and `small` on a CPU.
+    `method` is a name, FILE.py:CLASS or a class. New runs default to `td-jepa`, with the preset `fast` on a GPU
+    and `small` on a CPU.
     """
     options = {"episodes": episodes, "steps": steps, "eval_every": eval_every, "checkpoint_every": checkpoint_every}
     explicit = merge_settings(options | {"seed": seed, "memory": memory, "pixels": pixels or None}, set)
     request, dataset, folder = Request(cpus, gpus, learners), Dataset.open(data), Location.of(out)
     with folder.claim((CONFIG,), "run"):
         job = plan_training(folder, dataset, method, preset, explicit, tasks, rewards, env)
+        try_own_method(job.run.config)
         chosen = preset or (folder / CONFIG).exists()
         return carry_out(job, request, address, on_gpu=None if chosen else partial(with_preset, job, "fast", explicit))
 

@@ -23,6 +23,7 @@ from tdjepa_ray.cli.options import (
     Learners,
     Limit,
     Memory,
+    OwnMethod,
     Rate,
     Rewards,
     RunOut,
@@ -70,7 +71,7 @@ def doctor(address: Address = None, as_json: Json = False) -> None:
 def train(
     dataset: Annotated[str, Option("--data", metavar="DIR", help="The dataset.")],
     out: RunOut,
-    method: Annotated[str | None, Option(help="td-jepa (default), or one of docs/methods.md.")] = None,
+    method: Annotated[str | None, Option(help="td-jepa (default), one of docs/methods.md, or FILE.py:CLASS.")] = None,
     preset: Annotated[str | None, Option(help="small (CPU default), fast (GPU default) or paper.")] = None,
     pixels: Annotated[bool, Option("--pixels", help="Learn from frames. Default: if the data has no states.")] = False,
     tasks: Tasks = None,
@@ -131,6 +132,7 @@ def evaluate(
     hold: Hold = None,
     limit: Limit = None,
     rate: Rate = None,
+    method: OwnMethod = None,
     as_json: Json = False,
     address: Address = None,
 ) -> None:
@@ -152,6 +154,7 @@ def evaluate(
         hold=hold,
         limits=limit,
         rates=rate,
+        method=method,
         address=address,
     )
     if as_json:

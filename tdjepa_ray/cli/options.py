@@ -17,6 +17,7 @@ Rewards = Annotated[
     Option("--reward", metavar="FILE.py:NAME|COLUMN", help="A task of your own. May be repeated."),
 ]
 Env = Annotated[str | None, Option(metavar="ID", help="Act in this Gymnasium environment, as ID or MODULE:ID.")]
+OwnMethod = Annotated[str | None, Option(metavar="FILE.py:CLASS", help="Your own method, if RUN was trained with one.")]
 Inference = Annotated[str | None, Option(metavar="paper|weighted", help="How z is fitted. Default: the run's way.")]
 Search = Annotated[int | None, Option(metavar="N", help="Improve each task's z in N episodes, such as 50.")]
 Hold = Annotated[

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import tdjepa_ray as tdj
 from tdjepa_ray.cli import forecasts, tables
-from tdjepa_ray.cli.options import Hold, Inference, Json, Limit, Rate, Search
+from tdjepa_ray.cli.options import Hold, Inference, Json, Limit, OwnMethod, Rate, Search
 from tdjepa_ray.errors import Refused, UserError
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ def prompt(
     seed: Annotated[int | None, Option(help="Default: the run's.")] = None,
     inference: Inference = None,
     search: Search = None,
+    method: OwnMethod = None,
     as_json: Json = False,
 ) -> None:
     """Ask an agent for a policy, forecast what it will do, and export it to ONNX.
@@ -54,7 +55,14 @@ def prompt(
     show = tables.show_json if as_json else _show
     try:
         result = tdj.prompt(
-            run, out=out, force=force, checkpoint=checkpoint, inference=inference, search=search, **wanted
+            run,
+            out=out,
+            force=force,
+            checkpoint=checkpoint,
+            inference=inference,
+            search=search,
+            method=method,
+            **wanted,
         )
     except Refused as refusal:
         show(refusal.result)

@@ -5,10 +5,12 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING
 
 from tdjepa_ray.errors import UserError, unknown
+from tdjepa_ray.methods import own
 
 if TYPE_CHECKING:
     from tdjepa_ray.methods.agent import Agent
 
+type Method = str | type[Agent] | own.OwnMethod  # the text is a name or FILE.py:CLASS
 _GROUP = "tdjepa_ray.methods"
 
 BUILT_IN = {
@@ -37,17 +39,34 @@ def _registry() -> dict[str, EntryPoint]:
     return built_in | {entry.name: entry for entry in entry_points(group=_GROUP) if entry.name not in built_in}
 
 
-def method_name(name: str) -> str:
-    """The method's own spelling: letter case and underscores are forgiven."""
+def method_name(method: Method) -> str:
+    """For a method that the user names. A file is run, and so never pass this what a run has stored."""
+    if isinstance(method, own.OwnMethod):
+        return method.key
+    if isinstance(method, str):
+        return own.from_file(method).key if own.names_file(method) else spelled(method)
+    place = f"{getattr(method, '__module__', '')}:{getattr(method, '__qualname__', '')}"
+    return next((name for name, entry in _registry().items() if entry.value == place), "") or own.from_class(method).key
+
+
+def spelled(name: str) -> str:
+    """A known method's own spelling: letter case and underscores are forgiven."""
     registry = _registry()
     for spelling in (name, name.strip().lower().replace("_", "-")):
-        if spelling in registry:
+        if spelling in registry or spelling in own.KNOWN:
             return spelling
+    if (short := own.short_name(name)) != name:
+        raise UserError(
+            f"{short} is a method of your own, and no stored code is run unless you name it. Give --method "
+            f"FILE.py:{short}, or method= in Python. The run's folder has a copy as {own.SOURCE_FILE}."
+        )
     raise unknown("method", name, [known for known in registry if known != FINETUNE])
 
 
 def method_class(name: str) -> type[Agent]:
-    entry = _registry()[method_name(name)]
+    if name in own.KNOWN:
+        return own.KNOWN[name].agent
+    entry = _registry()[spelled(name)]
     try:
         return entry.load()
     except (ImportError, AttributeError) as error:

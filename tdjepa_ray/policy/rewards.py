@@ -12,9 +12,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tdjepa_ray.digests import function_digest
 from tdjepa_ray.errors import UserError, unknown
 from tdjepa_ray.runs.config import DataFacts
-from tdjepa_ray.runs.identity import function_digest
 
 RewardFunction = Callable[[Mapping[str, np.ndarray]], ArrayLike]
 Asked = RewardFunction | str  # the text is FILE.py:NAME or a column's name

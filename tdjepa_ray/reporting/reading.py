@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
+from tdjepa_ray.config.shared import INCIDENTAL
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.reporting.results import INCIDENTAL, Result
+from tdjepa_ray.methods.own import shown_names
+from tdjepa_ray.reporting.results import Result
 from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runs.identity import code_of
 from tdjepa_ray.runs.run import CONFIG, Run
@@ -80,10 +82,11 @@ def _subfolders(folder: Location) -> list[Location]:
 def _of_runs(folder: Location, runs: Sequence[Run]) -> list[Result]:
     """Runs on the same data with the same method are grid points, told apart by the settings in which they differ."""
     names, pairs = _dataset_names([run.config for run in runs]), []
+    methods = shown_names({(run.config.start or run.config).method for run in runs})
 
     def cell(run: Run) -> tuple[str, bool, str, str]:
         config = run.config
-        shown = config.start.method if config.start else config.method
+        shown = methods[(config.start or config).method]
         return names[config.data.content_hash] + _own_scoring(config), config.pixels, config.method, shown
 
     for (dataset, pixels, method, shown), rivals in grouped(runs, cell).items():

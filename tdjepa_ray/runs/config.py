@@ -9,7 +9,7 @@ from tdjepa_ray.datasets.actions import Bounds, Levels, unit_levels
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.manifest import DomainName, Frozen, Origin
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.methods import method_class
+from tdjepa_ray.methods import method_class, own
 from tdjepa_ray.methods.choices import ActionShape, Choices
 from tdjepa_ray.versions import check_format_version
 
@@ -85,6 +85,10 @@ class RunConfig(Frozen):
     @classmethod
     def _readable(cls, version: int) -> int:
         return check_format_version(version, FORMAT_VERSION)
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """The user's own method travels to workers with the configuration that names it."""
+        return super().__getstate__() | {"own_method": own.KNOWN.get(self.method)}
 
     def typed_settings(self) -> Settings:
         return method_class(self.method).settings_class.checked(self.settings)

@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from tdjepa_ray.datasets.rows import Rows, read_parquet
 from tdjepa_ray.errors import UserError
+from tdjepa_ray.methods import Method, method_name, own
 from tdjepa_ray.runs.checkpoints import WEIGHTS, Checkpoints, CorruptCheckpoint
 from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runs.logs import Log
@@ -19,12 +20,18 @@ class Run:
     config: RunConfig
 
     @classmethod
-    def open(cls, where: Where) -> Run:
+    def open(cls, where: Where, method: Method | None = None) -> Run:
+        """`method` is the user's own that it was trained with."""
         folder = Location.of(where)
         if not (folder / CONFIG).exists():
             cause = f"it has no {CONFIG}" if folder.exists() else "it does not exist"
             raise UserError(f"{folder} is not a run: {cause}. Name the folder that `tdjepa train --out` wrote.")
-        return cls(folder, (folder / CONFIG).read_model(RunConfig))
+        config = (folder / CONFIG).read_model(RunConfig)
+        if method is not None and (name := method_name(method)) != config.method:
+            copy = f"{folder / own.SOURCE_FILE}:{own.short_name(config.method)}"
+            hint = f" Its code as it was then is {copy}." * (folder / own.SOURCE_FILE).exists()
+            raise UserError(f"{folder} was trained with the method {config.method}, not with {name}.{hint}")
+        return cls(folder, config)
 
     @property
     def name(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from tdjepa_ray.datasets.rows import Rows, to_parquet
 from tdjepa_ray.errors import UserError
+from tdjepa_ray.methods import own
 from tdjepa_ray.runs.checkpoints import CorruptCheckpoint
 from tdjepa_ray.runs.identity import scoring_changes
 from tdjepa_ray.runs.logs import Events, Growing, Line, encode_lines
@@ -27,6 +28,9 @@ class RunWriter:
         self._check_not_lost()
         self._set_aside_other_scores()
         (self.run.folder / CONFIG).write_model(self.run.config)
+        method, copy = own.KNOWN.get(self.run.config.method), self.run.folder / own.SOURCE_FILE
+        if method and method.source and not copy.exists():
+            copy.write(method.source.encode())
 
     def begin(self, sample: Rows) -> None:
         self.write_config()

@@ -12,6 +12,7 @@ from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 from torch import Tensor
 
 from tdjepa_ray.domains.spaces import in_space
+from tdjepa_ray.methods import own
 from tdjepa_ray.policy.controller import Controller, acting_agent, task_size
 from tdjepa_ray.runs.config import RunConfig
 
@@ -36,7 +37,8 @@ class PolicyModule(TorchRLModule):
         packed = safetensors.torch.save(
             {name: torch.as_tensor(value).clone().contiguous() for name, value in state.items()}
         )
-        return cls(model_config={"run": config.model_dump(mode="json"), "state": packed, "normalise": True})
+        options = {"run": config.model_dump(mode="json"), "state": packed, "normalise": True}
+        return cls(model_config=options | {"own_method": own.KNOWN.get(config.method)})
 
     def setup(self) -> None:
         options = cast(dict[str, Any], self.model_config)

@@ -7,9 +7,11 @@ from functools import partial
 from typing import Literal
 
 from tdjepa_ray.api.finetune import plan_finetuning
+from tdjepa_ray.api.methods import try_own_method
 from tdjepa_ray.api.planning import plan_training
 from tdjepa_ray.api.running import check_batch, check_rendering
 from tdjepa_ray.api.sweeps.spec import Spec
+from tdjepa_ray.methods import own
 from tdjepa_ray.runs.identity import scoring_changes
 from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.runs.sweep import SweepFolder
@@ -81,7 +83,7 @@ def check(specs: Sequence[Spec], sweep: SweepFolder, learners: int, starts: dict
 
     with ThreadPoolExecutor(1 if sweep.folder.is_local else 32) as threads:
         list(threads.map(look, trials))
-    drawn = set()
+    drawn, tried = set(), set()
     jobs: dict[tuple, Job] = {}
     for trial in trials:
         spec = trial.spec
@@ -92,6 +94,9 @@ def check(specs: Sequence[Spec], sweep: SweepFolder, learners: int, starts: dict
         if trial.job and trial.to_run:
             with spec.node.blamed():
                 check_batch(trial.job.run.config, learners)
+                if (spec.method, spec.pixels) not in tried:
+                    try_own_method(trial.job.run.config)
+                    tried.add((spec.method, spec.pixels))
                 if spec.pixels and spec.data.name not in drawn:
                     check_rendering(trial.job.run.config, trial.job.tasks)
                     drawn.add(spec.data.name)
@@ -112,5 +117,13 @@ def _planner(spec: Spec, sweep: SweepFolder, start: Run | None, env: object) -> 
     if spec.finetunes:
         task = next(iter(spec.tasks), None)
         return partial(plan_finetuning, folder, start, spec.data.folder, None, spec.explicit, task, rewards, env)  # type: ignore[arg-type]
-    arguments = (spec.data.dataset, spec.method, spec.preset, spec.explicit, spec.tasks, rewards, env)
+    arguments = (
+        spec.data.dataset,
+        own.KNOWN.get(spec.method, spec.method),
+        spec.preset,
+        spec.explicit,
+        spec.tasks,
+        rewards,
+        env,
+    )
     return partial(plan_training, folder, *arguments)  # type: ignore[arg-type]

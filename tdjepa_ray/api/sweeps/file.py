@@ -14,7 +14,7 @@ from tdjepa_ray.runtime.job import Request, Resources
 from tdjepa_ray.storage import Location, Where
 
 _PART_KEYS = (
-    *("datasets", "data", "collect", "pixels", "methods", "preset", "seeds", "set", "grid"),
+    *("datasets", "data", "collect", "pixels", "methods", "preset", "seeds", "set", "grid", "equal"),
     *("tasks", "rewards", "env", "search", "finetune", "sweeps"),
 )
 _KEYS = (*_PART_KEYS, "title", "resources", "wandb", "mlflow")

@@ -9,8 +9,9 @@ from pydantic import NonNegativeInt, PositiveInt
 from tdjepa_ray.api.sweeps.inputs import name_of
 from tdjepa_ray.config.document import Node
 from tdjepa_ray.config.presets import Situation
+from tdjepa_ray.config.shared import SHARED
 from tdjepa_ray.errors import UserError, unknown
-from tdjepa_ray.methods import BUILT_IN, method_class, method_name
+from tdjepa_ray.methods import BUILT_IN, method_class, own, spelled
 from tdjepa_ray.runtime.job import Asha
 
 MOST_TRIALS = 100_000
@@ -25,6 +26,8 @@ class Scope(NamedTuple):
     names: Collection[str]  # the method and the dataset that they are for
     datasets: Collection[str]  # all that the part knows
     known: Collection[str]  # the settings of all of the part's methods
+    methods: Collection[str]  # all that the file lists
+    like: str | None = None  # the method whose shared settings these take
 
 
 class Point(NamedTuple):
@@ -59,7 +62,7 @@ def asha_of(search: Node | None) -> Asha | None:
     return asha
 
 
-def _entries(node: Node, swept: bool, scope: Scope, depth: int) -> Iterator[tuple[int, str, Node, bool]]:
+def _entries(node: Node, swept: bool, scope: Scope, depth: float) -> Iterator[tuple[float, str, Node, bool]]:
     for written, value in node.entries().items():
         key = written.lower().replace("-", "_")
         if key in _OWN_KEYS:
@@ -68,18 +71,34 @@ def _entries(node: Node, swept: bool, scope: Scope, depth: int) -> Iterator[tupl
             if key in method_class(scope.method).settings_class.model_fields:
                 yield depth, key, value, swept
             continue
-        name = name_of(written) if name_of(written) in scope.datasets else _method_or_none(written)
+        name = name_of(written) if name_of(written) in scope.datasets else _method_or_none(written, scope)
         if name is None:
-            scopes = [*BUILT_IN, *scope.datasets] if isinstance(value.value, dict) else []
+            scopes = (
+                [*BUILT_IN, *map(own.short_name, scope.methods), *scope.datasets]
+                if isinstance(value.value, dict)
+                else []
+            )
             raise value.mistake(str(unknown("setting", written, [*scopes, *scope.known])))
         if name in scope.names:
-            own = method_class(scope.method).settings_class.model_fields
-            yield from _entries(value, swept, scope._replace(known=own) if name == scope.method else scope, depth + 1)
+            fields = method_class(scope.method).settings_class.model_fields
+            yield from _entries(
+                value, swept, scope._replace(known=fields) if name == scope.method else scope, depth + 1
+            )
+        elif name == scope.like:
+            theirs = scope._replace(method=name, known=method_class(name).settings_class.model_fields)
+            shared = SHARED & method_class(scope.method).settings_class.model_fields.keys()
+            yield from (entry for entry in _entries(value, swept, theirs, depth + 0.5) if entry[1] in shared)
 
 
-def _method_or_none(name: str) -> str | None:
+def method_called(name: str, listed: Sequence[str]) -> str:
+    """A method of the user's own goes by its class's name."""
+    found = (key for key in listed if key in own.KNOWN and own.short_name(key) == name.rpartition(":")[2])
+    return next(found, "") or spelled(name)
+
+
+def _method_or_none(name: str, scope: Scope) -> str | None:
     try:
-        return method_name(name)
+        return method_called(name, [scope.method, *scope.methods])
     except UserError:
         return None
 
@@ -98,7 +117,23 @@ def _point(nodes: dict[str, Node], swept: frozenset[str], scope: Scope, situatio
         culprit = next((node for key, node in nodes.items() if f"{key}=" in str(error)), None)
         culprit = culprit or next((node for key, node in nodes.items() if key in str(error)), [*nodes.values()][-1])
         raise culprit.mistake(str(error)) from None
-    return Point({key: resolved[key] for key in nodes}, swept, resolved)
+    taken = _taken(texts, resolved, scope, situation)
+    if taken:
+        resolved = resolve(situation, texts | taken).model_dump(mode="json")
+    return Point({key: resolved[key] for key in (*nodes, *taken)}, swept, resolved)
+
+
+def _taken(given: dict[str, str], resolved: dict[str, Any], scope: Scope, situation: Situation) -> dict[str, Any]:
+    """Only the values that differ, so that a trial which was equal already keeps its name."""
+    if scope.like is None or scope.like == scope.method:
+        return {}
+    model, ours = method_class(scope.like), method_class(scope.method)
+    shared = sorted(SHARED & resolved.keys() & model.settings_class.model_fields.keys())
+    theirs = model.resolve(situation, {key: given[key] for key in shared if key in given}).model_dump(mode="json")
+    taken = {key: theirs[key] for key in shared if key not in given and theirs[key] != resolved[key]}
+    # A default may follow another setting, as decay_steps does steps.
+    resolved = ours.resolve(situation, given | taken).model_dump(mode="json")
+    return taken | {key: theirs[key] for key in shared if key not in given and theirs[key] != resolved[key]}
 
 
 def _search_keys(search: Node | None) -> dict[str, Node]:

@@ -13,7 +13,7 @@ from tdjepa_ray.api.sweeps.grids import Point
 from tdjepa_ray.api.sweeps.inputs import Input
 from tdjepa_ray.config.document import Node
 from tdjepa_ray.config.settings import FREE_ON_RESUME
-from tdjepa_ray.methods import FINETUNE, method_class
+from tdjepa_ray.methods import FINETUNE, method_class, own
 from tdjepa_ray.policy.rewards import Reward
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.runtime.job import Asha
@@ -69,7 +69,14 @@ class Spec:
         identity += [self.apart] * self.later
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
         kind = [FINETUNE] * self.finetunes + ["pixels"] * (self.pixels and not self.data.name.endswith("-pixels"))
-        words = [self.data.name, *kind, self.method, *filter(None, [self.task]), f"seed{self.seed}", digest]
+        words = [
+            self.data.name,
+            *kind,
+            own.short_name(self.method),
+            *filter(None, [self.task]),
+            f"seed{self.seed}",
+            digest,
+        ]
         return "_".join(re.sub(r"[^A-Za-z0-9-]+", "-", word).strip("-")[:48] for word in words)
 
 

@@ -4,19 +4,19 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import NonNegativeInt
 
 from tdjepa_ray import domains
 from tdjepa_ray.api.planning import situation_of
 from tdjepa_ray.api.sweeps.file import Part, SweepFile, relative_to
-from tdjepa_ray.api.sweeps.grids import MOST_TRIALS, Point, Scope, asha_of, points
+from tdjepa_ray.api.sweeps.grids import MOST_TRIALS, Point, Scope, asha_of, method_called, points
 from tdjepa_ray.api.sweeps.inputs import Input, Inputs, name_of
 from tdjepa_ray.api.sweeps.spec import Spec, rewards_apart, scored_apart
 from tdjepa_ray.config.document import Node
 from tdjepa_ray.config.presets import Situation
-from tdjepa_ray.methods import FINETUNE, method_class, method_name
+from tdjepa_ray.methods import FINETUNE, method_class, method_name, own
 from tdjepa_ray.policy.rewards import Reward
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.runs.sweep import Trial
@@ -25,10 +25,17 @@ from tdjepa_ray.storage import Location
 _FINETUNE_KEYS = ("runs", "task", "reward", "env", "mode", "variant", "seeds", "set", "grid")
 
 
+class Names(NamedTuple):
+    """Those of all parts, since a key that they share may speak of any."""
+
+    datasets: set[str]
+    methods: dict[Node, str]
+
+
 def expand(file: SweepFile, inputs: Inputs) -> list[Spec]:
     """Zero-shot trials come first, dataset by dataset, so that few datasets are in use at once."""
     specs: dict[str, Spec] = {}
-    names = _dataset_names(file)
+    names = Names(_dataset_names(file), _methods(file))
     crossed = itertools.chain.from_iterable(_specs(part, inputs, names) for part in file.parts)
     found = list(itertools.islice(crossed, MOST_TRIALS + 1))
     if len(found) > MOST_TRIALS:
@@ -57,12 +64,13 @@ def listed(specs: list[Spec]) -> list[Trial]:
         repeats = Counter((repr(shown[spec.name]), spec.seed) for spec in group)
         for spec in group if max(repeats.values()) > 1 else ():
             shown[spec.name] |= {"start": spec.start.name} if spec.start else {"given": ", ".join(spec.point.values)}
+    methods = own.shown_names({spec.method for spec in specs})
     return [
         Trial(
             name=spec.name,
             dataset=f"{spec.data.name} ({spec.apart})" if spec.apart else spec.data.name,
             pixels=spec.pixels,
-            method=spec.method,
+            method=methods[spec.method],
             task=spec.task,
             finetunes=spec.finetunes,
             point=shown[spec.name],
@@ -73,7 +81,7 @@ def listed(specs: list[Spec]) -> list[Trial]:
     ]
 
 
-def _specs(part: Part, inputs: Inputs, names: set[str]) -> Iterator[Spec]:
+def _specs(part: Part, inputs: Inputs, names: Names) -> Iterator[Spec]:
     node = part.get("finetune")
     tuning, datasets = node.entries(_FINETUNE_KEYS) if node else {}, inputs.of(part)
     if not (datasets or "runs" in tuning):
@@ -84,18 +92,17 @@ def _specs(part: Part, inputs: Inputs, names: set[str]) -> Iterator[Spec]:
         yield spec
     if node:
         folder = part.folder_of("finetune")
-        own = [_of_run(each, folder, inputs) for each in tuning["runs"].each()] if "runs" in tuning else []
+        runs = [_of_run(each, folder, inputs) for each in tuning["runs"].each()] if "runs" in tuning else []
         best = {spec.rivals: spec for spec in starts if spec.task is None}
         envs = tuning["env"].each() if "env" in tuning else part.each("env")
-        for start, env in itertools.product(own or best.values(), envs or [None]):
-            yield from _finetuning(part, node, start, env, names | set(inputs.all))
+        for start, env in itertools.product(runs or best.values(), envs or [None]):
+            yield from _finetuning(part, node, start, env, names._replace(datasets=names.datasets | set(inputs.all)))
 
 
-def _zero_shot(part: Part, datasets: list[Input], names: set[str]) -> Iterator[Spec]:
+def _zero_shot(part: Part, datasets: list[Input], names: Names) -> Iterator[Spec]:
     methods = {}
     for each in part.each("methods") or [Node("td-jepa", part.node.place)]:
-        with each.blamed():
-            methods[method_name(each.text)] = each
+        methods[names.methods.get(each, each.text)] = each
         if FINETUNE in methods:
             raise each.mistake("Fine-tuning has a key of its own. Use `finetune:`.")
     known = {key: None for method in methods for key in method_class(method).settings_class.model_fields}
@@ -105,27 +112,30 @@ def _zero_shot(part: Part, datasets: list[Input], names: set[str]) -> Iterator[S
         preset = Situation(preset_node.text.lower()).preset
     seeds = _seeds(part.get("seeds")) or [0]
     rewards = tuple(_reward(each, part.folder_of("rewards")) for each in part.each("rewards"))
+    like = _equal_to(part.get("equal"), list(methods), names)
     envs, search = part.each("env") or [None], part.get("search")
     for data, env, (method, node) in itertools.product(datasets, envs, methods.items()):
         only_frames = bool(data.dataset and "observation" not in data.dataset.manifest.columns)
         for pixels in [each.to(bool) for each in part.each("pixels")] or [only_frames]:
-            scope = Scope(method, (method, data.name), names, known)
-            grid = points(blocks, search, scope, situation_of(preset, data.domain, pixels))
+            scope = Scope(method, (method, data.name), names.datasets, known, names.methods.values())
+            scope = scope if method_class(method).needs_reward else scope._replace(like=like)
+            with (part.get("equal") or node).blamed():
+                grid = points(blocks, search, scope, situation_of(preset, data.domain, pixels))
             tasks = _tasks(part.get("tasks"), data, env, scope)
             groups = [(tasks, rewards)]
             if method_class(method).needs_reward:
                 groups = _one_by_one(tasks or (() if rewards else _all_tasks(data, env)), rewards, node)
             common = (env.text if env else None, asha_of(search), node)
-            for point, (named, own), seed in itertools.product(grid, groups, seeds):
-                yield Spec(data, pixels, method, preset, point, seed, named, own, *common, films=seed == seeds[0])
+            for point, (named, functions), seed in itertools.product(grid, groups, seeds):
+                yield Spec(data, pixels, method, preset, point, seed, named, functions, *common, films=seed == seeds[0])
 
 
-def _finetuning(part: Part, node: Node, start: Spec, env: Node | None, names: set[str]) -> Iterator[Spec]:
+def _finetuning(part: Part, node: Node, start: Spec, env: Node | None, names: Names) -> Iterator[Spec]:
     keys = node.entries()
     blocks = [(Node({key: keys[key]}, node.place), True) for key in ("mode", "variant") if key in keys]
     blocks += [(keys[key], key == "grid") for key in ("set", "grid") if key in keys]
     fields = method_class(FINETUNE).settings_class.model_fields
-    scope = Scope(FINETUNE, (start.method, start.data.name), names, fields)
+    scope = Scope(FINETUNE, (start.method, start.data.name), names.datasets, fields, names.methods.values())
     grid = points(blocks, None, scope, situation_of(start.preset, start.data.domain, start.pixels))
     rewards = (
         tuple(_reward(each, part.folder_of("finetune")) for each in keys["reward"].each()) if "reward" in keys else ()
@@ -134,8 +144,14 @@ def _finetuning(part: Part, node: Node, start: Spec, env: Node | None, names: se
     if "task" in keys and not (tasks or rewards):
         return  # the tasks are given by dataset, and none for this one
     seeds = _seeds(keys.get("seeds") or part.get("seeds")) or [start.seed]
-    for point, (named, own), seed in itertools.product(grid, _one_by_one(tasks, rewards, node), seeds):
-        asked: dict[str, Any] = {"point": point, "seed": seed, "tasks": named, "rewards": own, "env": env and env.text}
+    for point, (named, given), seed in itertools.product(grid, _one_by_one(tasks, rewards, node), seeds):
+        asked: dict[str, Any] = {
+            "point": point,
+            "seed": seed,
+            "tasks": named,
+            "rewards": given,
+            "env": env and env.text,
+        }
         yield replace(start, **asked, asha=None, node=node, films=seed == seeds[0], finetunes=True)
 
 
@@ -161,8 +177,26 @@ def _seeds(node: Node | None) -> list[int]:
     return list(dict.fromkeys(each.to(NonNegativeInt) for each in node.each())) if node else []
 
 
+def _equal_to(node: Node | None, listed: list[str], names: Names) -> str | None:
+    """`true` stands for the first zero-shot method."""
+    if node is None or node.text.lower() in ("false", "no"):
+        return None
+    if node.text.lower() in ("true", "yes"):
+        return next((method for method in listed if not method_class(method).needs_reward), None)
+    with node.blamed():
+        return method_called(node.text, [*listed, *names.methods.values()])
+
+
+def _methods(file: SweepFile) -> dict[Node, str]:
+    methods = {}
+    folders = {each: part.folder_of("methods") for part in file.parts for each in part.each("methods")}
+    for each, folder in folders.items():
+        with each.blamed():
+            methods[each] = method_name(_beside(folder, each.text))
+    return methods
+
+
 def _dataset_names(file: SweepFile) -> set[str]:
-    """Those of all parts, since a key that they share may speak of any."""
     keys = [layer.keys for part in file.parts for layer in part.layers]
     listed = [each.text for layer in keys if "datasets" in layer for each in layer["datasets"].each()]
     collected = [name for layer in keys if "collect" in layer for name in layer["collect"].entries()]
@@ -192,6 +226,11 @@ def _tasks(node: Node | None, data: Input, env: Node | None, scope: Scope) -> tu
 
 
 def _reward(node: Node, folder: Location) -> Reward:
-    file, colon, name = node.text.rpartition(":")
     with node.blamed():
-        return Reward.of(f"{relative_to(folder, file)}:{name}" if colon and file.endswith(".py") else node.text)
+        return Reward.of(_beside(folder, node.text))
+
+
+def _beside(folder: Location, text: str) -> str:
+    """In FILE.py:NAME, the file is relative to the sweep file's `folder`."""
+    file, colon, name = text.rpartition(":")
+    return f"{relative_to(folder, file)}:{name}" if colon and file.endswith(".py") else text

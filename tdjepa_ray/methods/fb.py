@@ -10,6 +10,7 @@ from tdjepa_ray.methods.zero_shot import Step, ZeroShotAgent
 
 class ForwardBackward(ZeroShotAgent):
     inference = "average"
+    learns_measure = True
     reads_current_task = False
 
     @classmethod

@@ -12,6 +12,7 @@ from tdjepa_ray.methods.zero_shot import Step
 class Rldp(SequenceAgent):
     settings_class = SequenceSettings
     inference = "average"
+    learns_measure = True
 
     @classmethod
     def defaults(cls, situation: Situation) -> dict[str, Any]:

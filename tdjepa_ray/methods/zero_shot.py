@@ -40,6 +40,7 @@ class ZeroShotAgent(Agent):
     settings_class: ClassVar[type[Settings]] = RegularisedSettings
     inference: ClassVar[Literal["regression", "average"]] = "regression"
     centred: ClassVar[bool] = False  # ψ is not projected, and its running mean is subtracted
+    learns_measure: ClassVar[bool] = False  # Tᵀψ(s′) is the successor measure's density
     has_task_target: ClassVar[bool] = True
     statistics_first: ClassVar[bool] = False  # z is drawn with the statistics that include this batch
 

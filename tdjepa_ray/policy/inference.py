@@ -8,14 +8,14 @@ from tdjepa_ray.datasets.sample import observations
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent, whiten
 
-_CHUNK = {False: 2048, True: 256}  # by whether they are frames
+CHUNK = {False: 2048, True: 256}  # by whether they are frames
 RANK_TOLERANCE = 1e-6  # features are float32, so weaker directions are rounding
 
 
 @torch.no_grad()
 def reward_features(agent: ZeroShotAgent, sample: Rows, rows: np.ndarray) -> np.ndarray:
     pixels = agent.frame_shape is not None
-    chunks = np.split(rows, range(_CHUNK[pixels], len(rows), _CHUNK[pixels]))
+    chunks = np.split(rows, range(CHUNK[pixels], len(rows), CHUNK[pixels]))
     features = [agent.reward_features(torch.from_numpy(observations(sample, chunk, pixels))) for chunk in chunks]
     return torch.cat(features).double().numpy()
 

@@ -48,6 +48,14 @@ def labelled(source: Any, config: RunConfig) -> tuple[np.ndarray, np.ndarray]:
     return observations, reward
 
 
+def batch(values: Any, config: RunConfig) -> tuple[np.ndarray, tuple[int, ...]]:
+    """Unrelated observations in a row, and the leading axes that they came in."""
+    if not config.pixels:
+        values = checked_array(values, config.data.observation_size, "observations")
+    rows = _observations(States(values), config, "observations", in_sequence=False)
+    return rows, np.shape(values)[: -3 if config.pixels else -1]
+
+
 def _read(source: Any, config: RunConfig, with_labels: bool = False) -> States:
     column = "pixels" if config.pixels else "observation"
     return read_states(source, Wanted(column, config.data.source.original_names.get(column, ""), with_labels))

@@ -17,6 +17,7 @@ from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.datasets.sample import observations
 from tdjepa_ray.domains import Domain
 from tdjepa_ray.errors import Refused, UserError, check_count
+from tdjepa_ray.methods import Method
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
 from tdjepa_ray.networks.process import one_thread
 from tdjepa_ray.planning import holding, refining
@@ -30,6 +31,7 @@ from tdjepa_ray.policy.demands import Bounds, Demands, Holds, Rates
 from tdjepa_ray.policy.fit import Fit, held_out_r_squared
 from tdjepa_ray.policy.forecasting import Purpose
 from tdjepa_ray.policy.inference import on_sphere, reward_features, scaled_z, visiting_z
+from tdjepa_ray.policy.inspection import Inspection
 from tdjepa_ray.policy.modelling import Modelling
 from tdjepa_ray.policy.nearness import Nearness
 from tdjepa_ray.policy.policy import Policy, checked_array
@@ -46,7 +48,7 @@ _CHECKED = 256  # sampled observations on which an export must act as torch does
 _NO_TASK = np.zeros(0, np.float32)
 
 
-class TrainedAgent:
+class TrainedAgent(Inspection):
     def __init__(
         self, config: RunConfig, step: int, weights: bytes, sample: Rows, predictors: Run | bytes | None = None
     ) -> None:
@@ -288,9 +290,14 @@ class TrainedAgent:
         return scaled_z(self._zero_shot_network, features, reward, endless=not self.sample["terminated"].any())
 
 
-def load(run: Where, checkpoint: int | None = None, inference: str | None = None) -> TrainedAgent:
-    """The agent of a run's latest checkpoint, or of the one at step `checkpoint`. `inference` replaces that setting."""
-    opened = Run.open(run)
+def load(
+    run: Where, checkpoint: int | None = None, inference: str | None = None, method: Method | None = None
+) -> TrainedAgent:
+    """The agent of a run's latest checkpoint, or of the one at step `checkpoint`. `inference` replaces that setting.
+
+    A run of your own `method` needs that named again, as a class or as FILE.py:CLASS.
+    """
+    opened = Run.open(run, method)
     agent = TrainedAgent(opened.config.inferring(inference), *opened.weights(checkpoint), opened.sample(), opened)
     if agent.zero_shot:
         agent.features  # noqa: B018 (the slow part of every prompt, done once)

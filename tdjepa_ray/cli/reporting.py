@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 import tdjepa_ray as tdj
 from tdjepa_ray.cli import tables
@@ -15,10 +15,11 @@ _NO_WRAPPING = 10_000  # columns: rich would otherwise cut figures short to fit
 
 def report(
     folder: Annotated[str, Argument(metavar="DIR", help="A sweep, a run or a folder of runs.")],
+    against: Annotated[str | None, Option(metavar="METHOD", help="Compare each other method with this one.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Write DIR/report.html, with its tables also as CSV, Markdown and LaTeX."""
-    found = tdj.report(folder)
+    """Write DIR/report.html, with its tables also as CSV, Markdown and LaTeX, and every score as Parquet."""
+    found = tdj.report(folder, against=against)
     tables.show_json(found) if as_json else show_report(found)
 
 

@@ -3,9 +3,12 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import batched
 
-from tdjepa_ray.reporting import records, tables
+from tdjepa_ray.reporting import analysis, records, tables
 from tdjepa_ray.reporting.findings import Findings
 from tdjepa_ray.reporting.tables import Entry, Table
 
@@ -17,7 +20,14 @@ _LATEX_SIGNS = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}"}
     | {"[": "{[}", "]": "{]}", "*": "{*}"}  # the \\ before a row would take these for its own
     | {"±": r"$\pm$", "†": r"\dag{}", "‡": r"\ddag{}", "–": "--", "“": "``", "”": "''"}
+    | {  # pdflatex knows no Greek text, and has no commands for the letters that look Latin
+        sign: f"$\\{name}$"
+        for sign in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+        for word in [unicodedata.name(sign).split()[-1].replace("LAMDA", "LAMBDA")]
+        for name in [word.title() if sign.isupper() else word.lower()]
+    }
 )
+_PAGE_LINES = 40  # a float cannot break across pages
 
 
 def one_line(text: str) -> str:
@@ -46,7 +56,8 @@ def as_latex(findings: Findings) -> str:
     for heading, section in sections.items():
         for table in section:
             caption = " ".join([f"{heading}: {table.title} ({table.unit}).", *tables.legend([table])])
-            parts += ["", *_latex_table(table, caption)]
+            for page, lines in enumerate(batched(table.lines, _PAGE_LINES, strict=False)):
+                parts += ["", *_latex_table(replace(table, lines=list(lines)), caption + " Continued." * bool(page))]
     return "\n".join(parts) + "\n"
 
 
@@ -58,10 +69,16 @@ def _sections(findings: Findings) -> dict[str, list[Table]]:
     sections = {
         "Zero-shot scores": tables.zero_shot(findings),
         "Cross-validated scores": tables.cross_validated(findings),
+        "Against each rival": analysis.against(findings),
+        "Aggregates": analysis.aggregates(findings),
+        "Task by task": [tables.tasks(block) for block in findings.blocks],
+        "Ablations": [tables.grid_points(block) for block in findings.blocks if findings.has_grid],
+        "Chosen settings": [analysis.settings(block) for block in findings.blocks],
         "With the world model": tables.improved(findings),
         "Fine-tuning": [tables.finetuning(panel) for panel in findings.panels],
     }
-    return {heading: section for heading, section in sections.items() if section}
+    filled = {heading: [table for table in section if table.lines] for heading, section in sections.items()}
+    return {heading: section for heading, section in filled.items() if section}
 
 
 def _notes(findings: Findings, sections: dict[str, list[Table]]) -> list[str]:

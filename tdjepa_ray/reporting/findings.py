@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import get_args
 
-from tdjepa_ray.reporting import comparisons
+from tdjepa_ray.reporting import aggregates, comparisons
+from tdjepa_ray.reporting.aggregates import Summary
 from tdjepa_ray.reporting.comparisons import Difference, Improvement, Normalised
 from tdjepa_ray.reporting.finetuning import Panel, panels_of
 from tdjepa_ray.reporting.points import configs_of
@@ -19,10 +20,11 @@ from tdjepa_ray.reporting.zero_shot import INPUTS, Block, Row, blocks_of, method
 class Findings:
     title: str | None
     results: list[Result]
+    against: str | None = None  # the method that the user puts at the centre
 
     @cached_property
     def blocks(self) -> list[Block]:
-        return blocks_of([result for result in self.results if not result.trial.finetunes])
+        return blocks_of([result for result in self.results if not result.trial.finetunes], self.against)
 
     @cached_property
     def panels(self) -> list[Panel]:
@@ -40,7 +42,7 @@ class Findings:
     def reference(self) -> str:
         """The method that the others are measured against."""
         scored = [method for method in self.methods if any(method in row.comparable for row in self.rows)]
-        return "td-jepa" if "td-jepa" in scored or not scored else scored[0]
+        return self.against or ("td-jepa" if "td-jepa" in scored or not scored else scored[0])
 
     @property
     def counts(self) -> dict[str, int]:
@@ -55,6 +57,10 @@ class Findings:
     @cached_property
     def normalised(self) -> dict[Block, list[Normalised]]:
         return {block: found for block in self.blocks if (found := comparisons.normalised(block))}
+
+    @cached_property
+    def summaries(self) -> dict[Block, dict[str, Summary]]:
+        return {block: found for block in self.blocks if (found := aggregates.summaries(block))}
 
     @cached_property
     def improvements(self) -> dict[str, dict[tuple[str, str], Improvement]]:

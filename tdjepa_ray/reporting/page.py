@@ -6,7 +6,8 @@ from typing import NamedTuple, get_args
 
 import jinja2
 
-from tdjepa_ray.reporting import plots, tables
+from tdjepa_ray.reporting import analysis, plots, tables
+from tdjepa_ray.reporting.aggregates import Summary
 from tdjepa_ray.reporting.curves import learning_curve
 from tdjepa_ray.reporting.documents import SIGNATURE
 from tdjepa_ray.reporting.findings import Findings
@@ -34,6 +35,7 @@ def as_html(findings: Findings, folder: Location) -> str:
     )
     environment.filters |= {"base64": lambda content: base64.b64encode(content).decode(), "described": described}
     environment.globals |= {"tables": tables, "provenance": provenance, "suite_of": suite_of, "INPUTS": INPUTS}
+    environment.filters["chosen_settings"] = analysis.settings
     pens = plots.pens(sorted(findings.methods, key=lambda method: method != findings.reference))
     variants = plots.pens([panel.label(point) for panel in findings.panels for point in panel.points])
     embedded, left_out = videos(folder, findings)
@@ -44,6 +46,8 @@ def as_html(findings: Findings, folder: Location) -> str:
         pens=pens,
         charts={row: _of_row(row, pens) for row in findings.rows},
         tuned=[(panel, _of_panel(panel, variants)) for panel in findings.panels],
+        analysis=analysis,
+        profiles=[_of_profiles(found, pens) for found in findings.summaries.values()],
         training=_training(findings),
         videos=embedded,
         videos_left_out=left_out,
@@ -77,6 +81,11 @@ def _of_row(row: Row, pens: Mapping[str, Pen]) -> Chart | None:
 def _of_panel(panel: Panel, pens: Mapping[str, Pen]) -> Chart | None:
     curves = {panel.label(point): panel.curve(point) for point in panel.points}
     return _chart(curves, pens, panel.axis, panel.suite.unit)
+
+
+def _of_profiles(summaries: Mapping[str, Summary], pens: Mapping[str, Pen]) -> Chart:
+    profiles = {method: summary.profile for method, summary in summaries.items()}
+    return Chart(plots.draw_profiles(profiles, pens), {method: pens[method] for method in profiles})
 
 
 def _chart(curves: Mapping[str, Curve], pens: Mapping[str, Pen], axis: str, unit: str) -> Chart | None:

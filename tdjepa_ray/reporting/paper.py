@@ -6,9 +6,10 @@ from importlib import resources
 from typing import Any
 
 from tdjepa_ray.config.presets import Situation
+from tdjepa_ray.config.shared import INCIDENTAL
 from tdjepa_ray.domains import DOMAINS
 from tdjepa_ray.methods import method_class
-from tdjepa_ray.reporting.results import DMC, INCIDENTAL, OGBENCH, Suite, suite_of
+from tdjepa_ray.reporting.results import DMC, OGBENCH, Suite, suite_of
 from tdjepa_ray.reporting.statistics import Estimate
 from tdjepa_ray.runs.config import RunConfig
 

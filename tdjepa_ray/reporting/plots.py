@@ -1,4 +1,4 @@
-"""Learning curves as SVG. Names stay in the page around them, so no user's text reaches matplotlib."""
+"""Curves as SVG. Names stay in the page around them, so no user's text reaches matplotlib."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from tdjepa_ray.reporting.points import Curve
+from tdjepa_ray.reporting.statistics import Interval
 
+Band = Mapping[float, tuple[float, ...]]  # a value, and its low and high end
+_TICKS = [1, 2, 2.5, 5, 10]
 _COLOURS = "#d1402f", "#2166ac", "#e69f00", "#1b9e77", "#8856a7", "#56b4e9", "#8c613c", "#e377c2", "#7f8c1f", "#555f6b"
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -40,19 +43,29 @@ def pens(names: Sequence[str]) -> dict[str, Pen]:
 
 def draw(curves: Mapping[str, Curve], looks: Mapping[str, Pen], axis: str, unit: str) -> bytes:
     """Each curve's mean, in a band of one standard error."""
+    bands = {name: {x: (y.mean, y.low, y.high) for x, y in curve.items()} for name, curve in curves.items()}
+    steps = {"major_formatter": EngFormatter(sep=""), "major_locator": MaxNLocator(5, steps=_TICKS, integer=True)}
+    return _drawn(bands, looks, axis, unit, steps)
+
+
+def draw_profiles(profiles: Mapping[str, Mapping[float, Interval]], looks: Mapping[str, Pen]) -> bytes:
+    bands = {
+        name: {x: (y.value, *(y.value if end is None else end for end in y[1:])) for x, y in profile.items()}
+        for name, profile in profiles.items()
+    }
+    return _drawn(bands, looks, "normalised score", "share of runs and tasks above it", {})
+
+
+def _drawn(bands: Mapping[str, Band], looks: Mapping[str, Pen], axis: str, unit: str, ticks: dict[str, Any]) -> bytes:
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(3.9, 2.6))
         panel = figure.add_axes((0.175, 0.17, 0.785, 0.8), xlabel=axis, ylabel=unit)
-        for name, curve in curves.items():
+        for name, band in bands.items():
             colour, dash = looks[name]
-            steps, estimates = list(curve), curve.values()
-            lows, highs = [each.low for each in estimates], [each.high for each in estimates]
-            panel.fill_between(steps, lows, highs, color=colour, alpha=0.16, linewidth=0)
-            marker = "." if len(steps) < 4 else ""
-            panel.plot(steps, [each.mean for each in estimates], color=colour, linestyle=dash, marker=marker)
-        panel.xaxis.set(
-            major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True)
-        )
+            values, lows, highs = zip(*band.values(), strict=True)
+            panel.fill_between(list(band), lows, highs, color=colour, alpha=0.16, linewidth=0)
+            panel.plot(list(band), values, color=colour, linestyle=dash, marker="." if len(band) < 4 else "")
+        panel.xaxis.set(**ticks)
         panel.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         panel.margins(x=0.02)
         figure.savefig(picture := io.BytesIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type"]))

@@ -7,6 +7,8 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from tdjepa_ray.reporting.reading import grouped
 from tdjepa_ray.reporting.results import UNKNOWN, Result, Suite, suite_of
 from tdjepa_ray.reporting.statistics import Estimate
@@ -67,6 +69,10 @@ class Point:
         lasts = [_last(results) for results in self.seeds.values()]
         return {task: Estimate.of([last[task] for last in lasts]) for task in self.tasks if lasts}
 
+    def table(self, tasks: Sequence[str]) -> np.ndarray:
+        """The last scores, [tasks, seeds]."""
+        return np.array([[last[task] for task in tasks] for last in map(_last, self.seeds.values())]).T
+
     def curve(self, tasks: Sequence[str] | None = None) -> Curve:
         """The mean over `tasks`, by default all, at each step where every seed that counts was scored on them."""
         tasks, histories = tasks or self.tasks, [_history(results) for results in self.seeds.values()]
@@ -93,9 +99,11 @@ def order(values: Mapping[str, Any]) -> list[tuple[str, float, str]]:
 
 
 def described(values: Mapping[str, Any]) -> str:
-    return ", ".join(
-        f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in sorted(values.items())
-    )
+    return ", ".join(f"{key}={written(value)}" for key, value in sorted(values.items()))
+
+
+def written(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def configs_of(results: Sequence[Result]) -> list[RunConfig]:

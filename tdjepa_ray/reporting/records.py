@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tdjepa_ray.reporting.fairness import chosen_settings, unequal_settings
 from tdjepa_ray.reporting.findings import Findings
 from tdjepa_ray.reporting.points import Point, provenance, self_collected
 from tdjepa_ray.reporting.results import WAYS, Suite
@@ -35,6 +36,19 @@ def comparisons(findings: Findings) -> dict[str, list[Record]]:
             _place(block.suite, block.pixels) | {"method": method, "mean": mean._asdict(), "iqm": iqm._asdict()}
             for block, found in findings.normalised.items()
             for method, mean, iqm in found
+        ],
+        "aggregates": [
+            _place(block.suite, block.pixels)
+            | {"method": method, **{name: each._asdict() for name, each in summary.aggregates.items()}}
+            | {"profile": [{"threshold": above} | share._asdict() for above, share in summary.profile.items()]}
+            for block, found in findings.summaries.items()
+            for method, summary in found.items()
+        ],
+        "unequal_settings": [
+            {"dataset": row.dataset, "input": INPUTS[row.pixels], "setting": key, "values": values[key]}
+            for row in findings.rows
+            for values in [chosen_settings(row)]
+            for key in unequal_settings([row])
         ],
         "improvement": [
             {"input": kind, "method": method, "over": rival, "datasets": datasets} | probability._asdict()

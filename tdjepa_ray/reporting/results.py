@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from tdjepa_ray.config.settings import FREE_ON_RESUME
 from tdjepa_ray.domains import DOMAINS
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.runs.config import RunConfig
@@ -15,8 +14,6 @@ from tdjepa_ray.runs.sweep import Ending, Trial
 
 State = Literal["failed", "unreadable", "stopped", "unfinished", "repeated", "waiting", "unscored", "finished"]
 WAYS = {"plan": "with planning", "refine": "refined"}  # to spend more after the prompt
-# Runs that differ only in these settings are repeats of one experiment.
-INCIDENTAL = (FREE_ON_RESUME - {"steps", "eval_episodes", "inference", "inference_samples"}) | {"seed"}
 
 
 class Suite(NamedTuple):

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 RESAMPLES = 2000
+AGGREGATES = ("median", "iqm", "mean", "optimality_gap")
 Strata = Sequence[np.ndarray]  # for each dataset, its seeds' scores along the last axis
 
 
@@ -71,13 +72,25 @@ def mean(strata: Strata) -> Interval:
 
 def interquartile_mean(strata: Strata) -> Interval:
     """The mean of all runs but the lowest and the highest quarter, each rounded down."""
+    return _bootstrapped(lambda drawn: _trimmed(np.concatenate(drawn, axis=-1)), strata)
 
-    def trimmed(drawn: Strata) -> np.ndarray:
-        scores = np.sort(np.concatenate(drawn, axis=-1))
-        count = scores.shape[-1]
-        return scores[..., count // 4 : count - count // 4].mean(-1)
 
-    return _bootstrapped(trimmed, strata)
+def aggregates(strata: Strata) -> dict[str, Interval]:
+    """rliable's four, for each dataset's [tasks, seeds]. A seed's tasks share a run, so they are resampled together."""
+
+    def four(drawn: Strata) -> np.ndarray:
+        means, pooled = _of_tasks(drawn), [scores.reshape(*scores.shape[:-2], -1) for scores in drawn]
+        gaps = 1 - _of_tasks([scores.clip(None, 1) for scores in drawn]).mean(-1)
+        return np.stack([np.median(means, -1), _trimmed(np.concatenate(pooled, axis=-1)), means.mean(-1), gaps], -1)
+
+    return dict(zip(AGGREGATES, _intervals(four, strata), strict=True))
+
+
+def performance_profile(strata: Strata, thresholds: np.ndarray) -> dict[float, Interval]:
+    """The share of all runs' tasks that score above each threshold, for each dataset's [tasks, seeds]."""
+    above = [(scores > thresholds[:, None, None]).sum(1) for scores in strata]
+    shares = _intervals(lambda drawn: sum(each.mean(-1) for each in drawn) / sum(map(len, strata)), above)
+    return dict(zip(thresholds.tolist(), shares, strict=True))
 
 
 def probability_of_improvement(ours: Strata, theirs: Strata) -> Interval:
@@ -91,11 +104,26 @@ def probability_of_improvement(ours: Strata, theirs: Strata) -> Interval:
     return _bootstrapped(chance, [*ours, *theirs])
 
 
+def _of_tasks(strata: Strata) -> np.ndarray:
+    return np.concatenate([scores.mean(-1) for scores in strata], axis=-1)
+
+
+def _trimmed(scores: np.ndarray) -> np.ndarray:
+    count = scores.shape[-1]
+    return np.sort(scores)[..., count // 4 : count - count // 4].mean(-1)
+
+
 def _bootstrapped(statistic: Callable[[Strata], np.ndarray], strata: Strata) -> Interval:
-    value = float(statistic(strata))
-    if min(map(len, strata)) < 2:
-        return Interval(value, None, None)
+    return _intervals(lambda drawn: statistic(drawn)[..., None], strata)[0]
+
+
+def _intervals(statistics: Callable[[Strata], Any], strata: Strata) -> list[Interval]:
+    """`statistics` gives several along its last axis."""
+    values, seeds = statistics(strata).tolist(), [scores.shape[-1] for scores in strata]
+    if min(seeds) < 2:
+        return [Interval(value, None, None) for value in values]
     random = np.random.default_rng(0)  # afresh, so that an interval depends on its own scores alone
-    drawn = [random.choice(scores, (RESAMPLES, len(scores))) for scores in strata]
-    low, high = np.percentile(statistic(drawn), [2.5, 97.5]).tolist()
-    return Interval(value, low, high)
+    picks = [random.integers(count, size=(RESAMPLES, count)) for count in seeds]
+    drawn = [np.moveaxis(scores[..., own], -2, 0) for scores, own in zip(strata, picks, strict=True)]
+    lows, highs = np.percentile(statistics(drawn), [2.5, 97.5], axis=0).tolist()
+    return list(map(Interval, values, lows, highs, strict=True))

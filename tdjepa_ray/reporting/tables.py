@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Literal
 
+from tdjepa_ray.reporting.fairness import caveats
 from tdjepa_ray.reporting.findings import Findings
 from tdjepa_ray.reporting.finetuning import Panel
 from tdjepa_ray.reporting.points import Point, order
@@ -54,6 +55,8 @@ class Table:
     unit: str
     header: list[str]  # with that of the labels
     lines: list[Line]
+    notes: tuple[str, ...] = ()  # beyond those that its signs need
+    bold: str = "the best, and those whose mean ± standard error overlaps its own"
 
 
 def zero_shot(findings: Findings, pick: Pick = BEST) -> list[Table]:
@@ -76,7 +79,7 @@ def improved(findings: Findings) -> list[Table]:
             if any(own := [point.improved(way) for way in ways])
         ]
         found += [
-            Table(block.title, _unit(block), ["dataset", "zero-shot", *map(WAYS.__getitem__, ways)], lines)
+            Table(block.title, unit_of(block), ["dataset", "zero-shot", *map(WAYS.__getitem__, ways)], lines)
         ] * bool(lines)
     return found
 
@@ -101,7 +104,7 @@ def grid_points(block: Block) -> Table:
                 entries.append(entry(Estimate.average(parts), block.suite) if len(parts) == len(points) else Entry())
             lines.append(Line(method, entries, remark=label))
     header = ["grid point", *(row.dataset for row in block.rows), *["average"] * block.averages_rows]
-    return Table(block.title, _unit(block), header, lines)
+    return Table(block.title, unit_of(block), header, lines, caveats(block.rows), "the chosen grid point")
 
 
 def tasks(block: Block) -> Table:
@@ -111,7 +114,7 @@ def tasks(block: Block) -> Table:
         for task in row.tasks:
             estimates = {method: point.by_task[task] for method, point in row.comparable.items()}
             lines.append(Line(row.dataset, _entries(block, methods, estimates), remark=task))
-    return Table(block.title, _unit(block), ["task", *_headings(block)], lines)
+    return Table(block.title, unit_of(block), ["task", *_headings(block)], lines, caveats(block.rows))
 
 
 def finetuning(panel: Panel) -> Table:
@@ -129,14 +132,15 @@ def legend(tables: Sequence[Table]) -> list[str]:
     lines = [line for table in tables for line in table.lines]
     marks = "".join(each.marks for line in lines for each in line.entries)
     notes = ["Mean ± standard error of the last evaluation, and in brackets the seeds that count."]
-    if any(each.bold for line in lines for each in line.entries):
-        notes.append("Bold: the best, and those whose mean ± standard error overlaps its own.")
+    notes *= any(each.seeds for line in lines for each in line.entries)
+    bolds = [table.bold for table in tables if any(each.bold for line in table.lines for each in line.entries)]
+    notes += [f"Bold: {meaning}." for meaning in dict.fromkeys(bolds)]
     notes += [note for mark, note in _MARKS.items() if mark in marks]
     if any(line.kind == "paper" for line in lines):
         notes.append("Lines named “paper” are quoted from Table 1 of arXiv:2510.00739, and were not measured here.")
     if any("self-collected" in text for text in [*(line.remark for line in lines), *(each.unit for each in tables)]):
         notes.append("Scores on self-collected data do not compare with the paper's.")
-    return notes
+    return [*notes, *dict.fromkeys(note for table in tables for note in table.notes)]
 
 
 def entry(estimate: Estimate | None, suite: Suite, bold: bool = False, marks: str = "", planned: int = 0) -> Entry:
@@ -158,9 +162,8 @@ def bracketed(interval: Interval) -> str:
 
 
 def _scores(block: Block, pick: Pick) -> Table:
-    return Table(
-        block.title, block.suite.unit, ["dataset", *_headings(block)], list(_lines(block, block.methods, pick))
-    )
+    lines = list(_lines(block, block.methods, pick))
+    return Table(block.title, block.suite.unit, ["dataset", *_headings(block)], lines, caveats(block.rows))
 
 
 def _headings(block: Block) -> list[str]:
@@ -200,7 +203,7 @@ def _entries(block: Block, methods: Sequence[str], estimates: Mapping[str, Estim
     return [entry(estimates.get(method), block.suite, method in best) for method in methods]
 
 
-def _unit(block: Block) -> str:
+def unit_of(block: Block) -> str:
     own = [row.dataset for row in block.rows if row.self_collected]
     which = "self-collected data" if len(own) == len(block.rows) else f"self-collected: {', '.join(own)}"
     return f"{block.suite.unit}, {which}" if own else block.suite.unit

@@ -126,6 +126,7 @@ class Block:
     suite: Suite
     pixels: bool
     rows: list[Row]
+    first: str | None = None  # the method that leads the columns
 
     @property
     def title(self) -> str:
@@ -133,7 +134,8 @@ class Block:
 
     @property
     def methods(self) -> list[str]:
-        return methods_of([result for row in self.rows for result in row.results])
+        methods = methods_of([result for row in self.rows for result in row.results])
+        return sorted(methods, key=lambda method: method != self.first)
 
     @property
     def averages_rows(self) -> bool:
@@ -172,14 +174,14 @@ class Block:
         return float(np.mean(gaps)) if gaps else None
 
 
-def blocks_of(results: Sequence[Result]) -> list[Block]:
+def blocks_of(results: Sequence[Result], first: str | None = None) -> list[Block]:
     """In an order that does not depend on that of the results."""
     rows = []
     for (dataset, pixels), members in grouped(results, lambda each: (each.trial.dataset, each.trial.pixels)).items():
         by_method = grouped(members, lambda each: each.trial.method)
         rows.append(Row(dataset, pixels, {name: Cell(points_of(by_method[name])) for name in methods_of(members)}))
     blocks = grouped(sorted(rows, key=_place), lambda row: (row.suite, row.pixels))
-    return [Block(suite, pixels, members) for (suite, pixels), members in blocks.items()]
+    return [Block(suite, pixels, members, first) for (suite, pixels), members in blocks.items()]
 
 
 def methods_of(results: Sequence[Result]) -> list[str]:

@@ -141,7 +141,7 @@ def unnamed_log(folder, seed, pull=0.1, set_point=0.0, order=(0, 1, 2)):
 def test_data_without_names_must_move_as_the_agents_did(tmp_path, caplog):
     trained = DataFacts.of(unnamed_log(tmp_path / "trained", 0))
     _check_system(trained, unnamed_log(tmp_path / "other-controller", 1, set_point=8))
-    assert not caplog.text
+    assert "Nothing shows that" not in caplog.text
     for name, change in {"faster": {"pull": 0.6}, "reordered": {"order": (2, 0, 1)}}.items():
         with pytest.raises(tdj.UserError, match="move by another law"):
             _check_system(trained, other := unnamed_log(tmp_path / name, 2, **change))

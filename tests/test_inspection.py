@@ -24,7 +24,7 @@ def test_every_method_shows_the_parts_that_it_has(method, actor):
     phi, psi = agent.embed(states.reshape(2, 3, *states.shape[1:]))
     assert phi.shape[:-1] == (2, 3)
     values = agent.value(states, policy)
-    assert (values.shape, agent.value(states[4], policy)) == ((6,), pytest.approx(values[4], abs=1e-4))
+    assert (values.shape, agent.value(states[0], policy)) == ((6,), pytest.approx(values[0], abs=1e-4))
     found = agent.nearest(states[4], 3)
     np.testing.assert_array_equal(found.observations[0], states[4])
     assert found.distances[0] < 1e-3 and (np.diff(found.distances) >= 0).all()

@@ -358,7 +358,7 @@ def test_the_page_is_whole_and_names_stay_text(tmp_path):
     planted = "[...document.querySelectorAll('b')].filter(each => each.textContent == 'x').length"
     with visit(urls[0]) as (page, errors, requests):
         assert page.title() == page.inner_text("h1") == MARKUP
-        assert page.evaluate("[...document.images].map(each => each.naturalWidth > 0)") == [True, True]
+        assert page.evaluate("[...document.images].map(each => each.naturalWidth > 0)") == [True] * 3
         assert page.evaluate("[...document.links].every(each => document.querySelector(each.hash))")
         assert page.evaluate("document.querySelector('video').play().then(() => true)")
         assert page.get_attribute(".bars span", "title").startswith(f"{odd['dataset']}, {MARKUP}")

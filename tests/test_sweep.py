@@ -116,7 +116,7 @@ def test_the_count_of_operations_and_the_gpu_memory_check(write, tmp_path):
     folder = SweepFolder(Location.of(tmp_path / "out"))
     [trial] = check(expand(read_sweep(write(preset="paper")), Inputs(folder.folder, None)), folder, 1, {})
     estimator = Estimator()
-    assert estimator._cost(trial).operations == pytest.approx(119e9, rel=0.1)
+    assert estimator._point(trial).cost.operations == pytest.approx(119e9, rel=0.1)
     estimator.check_gpu_memory([trial], 4, 16 * 10**9)
     with pytest.raises(tdj.UserError, match=r"16 trials such as .* a GPU has 8.0. Set trials_per_learner to [5-9]\."):
         estimator.check_gpu_memory([trial], 16, 8 * 10**9)

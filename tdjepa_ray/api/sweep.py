@@ -10,9 +10,10 @@ from tdjepa_ray.api.sweeps.checking import Checked, best_runs, check
 from tdjepa_ray.api.sweeps.estimate import Estimator
 from tdjepa_ray.api.sweeps.file import SweepFile, read_sweep
 from tdjepa_ray.api.sweeps.inputs import Inputs
+from tdjepa_ray.api.sweeps.pricing import Price, price
 from tdjepa_ray.api.sweeps.spec import Spec
 from tdjepa_ray.api.sweeps.trials import expand, listed
-from tdjepa_ray.errors import UserError
+from tdjepa_ray.errors import UserError, check_count
 from tdjepa_ray.runs.sweep import SWEEP, Ending, Listing, SweepFolder
 from tdjepa_ray.runtime.job import Resources
 from tdjepa_ray.storage import Location, Where
@@ -30,7 +31,8 @@ class SweepResult:
     missing: dict[str, str]  # the command that gets each missing dataset
     to_collect: list[str]  # those of them that the sweep makes itself
     resources: dict[str, float] | None = None  # of a dry run: what a trial reserves, and how many run at once
-    hours: float | None = None  # of a dry run: the estimated training time that is left
+    hours: float | None = None  # of a dry run: the wall time that is left
+    price: Price | None = None  # of a dry run
 
     @property
     def failed(self) -> list[dict[str, Any]]:
@@ -38,18 +40,29 @@ class SweepResult:
 
 
 def sweep(
-    config: Where, out: Where, *, data: Where | None = None, dry_run: bool = False, address: str | None = None
+    config: Where,
+    out: Where,
+    *,
+    data: Where | None = None,
+    dry_run: bool = False,
+    cpus: int | None = None,
+    gpus: int | None = None,
+    address: str | None = None,
 ) -> SweepResult:
     """Run those trials of a sweep file that `out` has not finished. One that fails is in the result, and not raised.
 
-    `data` replaces the folder that the file's datasets are relative to. A dry run writes nothing.
+    `data` replaces the folder that the file's datasets are relative to. A dry run writes nothing, and prices the
+    sweep for this cluster, or for one with `cpus` and `gpus` in all.
     """
+    for name, count in (("cpus", cpus), ("gpus", gpus)):
+        if count is not None and check_count(f"--{name}", count, 1, 100_000) and not dry_run:
+            raise UserError(f"--{name} is for --dry-run. What a trial gets is the `resources` of the sweep file.")
     file, folder = read_sweep(config), SweepFolder(Location.of(out))
     folder.check_ours()
     inputs = Inputs(folder.folder, None if data is None else Location.of(data))
     specs = expand(file, inputs)
     if dry_run:
-        return _rehearse(file, folder, specs, address)
+        return _dry_run(file, folder, specs, address, cpus, gpus)
     if missing := {name: command for name, command in _missing(specs).items() if not inputs.all[name].collect}:
         more = f" --dry-run lists all {len(missing)}." * (len(missing) > 1)
         name, command = next(iter(missing.items()))
@@ -110,22 +123,25 @@ def _run_stage(stage: list[Checked], folder: SweepFolder, file: SweepFile) -> No
             run_trials([trial.work(folder) for trial in ready], past, folder, inputs, slots, resources, callbacks)
 
 
-def _rehearse(file: SweepFile, folder: SweepFolder, specs: list[Spec], address: str | None) -> SweepResult:
-    from tdjepa_ray.runtime.slots import gpu_memory, rehearsal
+def _dry_run(
+    file: SweepFile, folder: SweepFolder, specs: list[Spec], address: str | None, cpus: int | None, gpus: int | None
+) -> SweepResult:
+    from tdjepa_ray.runtime.slots import dry_run_nodes, gpu_memory
 
-    resources, estimator, seconds, shown = file.resources, Estimator(), 0.0, None
+    resources, estimator = file.resources, Estimator()
     trials = _check(specs, folder, resources)
-    with rehearsal(address) as nodes:
-        for stage in _stages(trials):
-            slots = _slots(stage, resources, nodes)
-            if slots.gpus and resources.trials_per_learner > 1:
+    with dry_run_nodes(resources, address, cpus, gpus) as (nodes, real):
+        stages = [(stage, _slots(stage, resources, nodes)) for stage in _stages(trials)]
+        for stage, slots in stages:
+            if real and slots.gpus and resources.trials_per_learner > 1:
                 estimator.check_gpu_memory(stage, resources.trials_per_learner, gpu_memory())
-            each = [estimator.seconds(trial, slots.gpus, slots.threads) for trial in stage]
-            seconds += max(sum(each) / slots.count, *each)
-            shown = shown or slots.described()
-    missing = _missing(specs)
+    missing, found = _missing(specs), price(stages, estimator)
     to_collect = list({spec.data.name: None for spec in specs if spec.data.collect and spec.data.name in missing})
-    return SweepResult(str(folder.folder), _described(trials, folder), missing, to_collect, shown, seconds / 3600)
+    cluster = {f"cluster_{kind}": sum(getattr(node, kind) * node.count for node in nodes) for kind in ("cpus", "gpus")}
+    shown = stages[0][1].described() | cluster if stages else None
+    return SweepResult(
+        str(folder.folder), _described(trials, folder), missing, to_collect, shown, found.wall_hours, found
+    )
 
 
 def _check(specs: list[Spec], folder: SweepFolder, resources: Resources) -> list[Checked]:

@@ -23,6 +23,8 @@ class Published:
     name: str
     domain: str
     episodes: int
+    steps: int  # in each
+    gigabytes: float  # of the archive of states, roughly
     exorl_folder: str | None = None  # None: it is OGBench's
 
     @property
@@ -38,19 +40,19 @@ class Published:
 PUBLISHED = {
     each.name: each
     for each in (
-        Published("walker", "walker", 10_000, "walker"),
-        Published("cheetah", "cheetah", 10_000, "cheetah"),
-        Published("quadruped", "quadruped", 10_000, "quadruped"),
-        Published("pointmass", "pointmass", 10_000, "point_mass_maze"),
-        Published("antmaze-medium-navigate-v0", "antmaze-medium", 1_000),
-        Published("antmaze-large-navigate-v0", "antmaze-large", 1_000),
-        Published("antmaze-medium-stitch-v0", "antmaze-medium", 5_000),
-        Published("antmaze-large-stitch-v0", "antmaze-large", 5_000),
-        Published("antmaze-medium-explore-v0", "antmaze-medium", 10_000),
-        Published("cube-single-play-v0", "cube-single", 1_000),
-        Published("cube-double-play-v0", "cube-double", 1_000),
-        Published("scene-play-v0", "scene", 1_000),
-        Published("puzzle-3x3-play-v0", "puzzle-3x3", 1_000),
+        Published("walker", "walker", 10_000, 1000, 2.6, "walker"),
+        Published("cheetah", "cheetah", 10_000, 1000, 2.3, "cheetah"),
+        Published("quadruped", "quadruped", 10_000, 1000, 7.7, "quadruped"),
+        Published("pointmass", "pointmass", 10_000, 1000, 0.5, "point_mass_maze"),
+        Published("antmaze-medium-navigate-v0", "antmaze-medium", 1_000, 1000, 0.3),
+        Published("antmaze-large-navigate-v0", "antmaze-large", 1_000, 1000, 0.3),
+        Published("antmaze-medium-stitch-v0", "antmaze-medium", 5_000, 200, 0.3),
+        Published("antmaze-large-stitch-v0", "antmaze-large", 5_000, 200, 0.3),
+        Published("antmaze-medium-explore-v0", "antmaze-medium", 10_000, 500, 1.3),
+        Published("cube-single-play-v0", "cube-single", 1_000, 1000, 0.3),
+        Published("cube-double-play-v0", "cube-double", 1_000, 1000, 0.3),
+        Published("scene-play-v0", "scene", 1_000, 1000, 0.3),
+        Published("puzzle-3x3-play-v0", "puzzle-3x3", 1_000, 1000, 0.3),
     )
 }
 

@@ -8,13 +8,17 @@ _STATES = 50_000  # five times the paper's draw, so that each evaluation's draw 
 _EARLIER = "pixels before"  # the rest of each frame's stack
 
 
+def sample_size(transitions: int, at_least: int, stack: int) -> int:
+    """With a `stack` of frames it is no more than it must be, since they are large."""
+    return min(at_least if stack else max(_STATES, at_least), transitions)
+
+
 class Sampler:
     """Picks transitions uniformly, without replacement, from rows that arrive in any order."""
 
     def __init__(self, lengths: np.ndarray, at_least: int, seed: int, stack: int = 0) -> None:
-        """With a `stack` of frames it picks no more than it must, since they are large."""
         through = np.cumsum(lengths)
-        size = min(at_least if stack else max(_STATES, at_least), through[-1])
+        size = sample_size(through[-1], at_least, stack)
         transitions = np.sort(np.random.default_rng(seed).choice(through[-1], size, replace=False))
         episodes = np.searchsorted(through, transitions, side="right")
         self._arrived = transitions + episodes + 1

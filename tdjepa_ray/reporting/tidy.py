@@ -31,7 +31,8 @@ def tidy_table(findings: Findings) -> pa.Table:
             for step, tasks in result.evaluations
             for task, score in tasks.items()
         ]
-        run = {"run": trial.name, "state": result.state, "suite": suite.name, "input": INPUTS[trial.pixels]}
+        run: dict[str, Any] = {"run": trial.name, "state": result.state}
+        run |= {"suite": suite.name, "input": INPUTS[trial.pixels]}
         run |= {"dataset": trial.dataset, "method": trial.method, "finetunes": trial.finetunes, "unit": suite.unit}
         run |= {"point": described(trial.point), "chosen": id(result) in chosen, "preset": config.preset}
         run |= {"self_collected": config.data.source.self_collected, "content_hash": config.data.content_hash}

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import ray
@@ -22,6 +22,7 @@ from tdjepa_ray.runtime.shared_learner import MOST_SEATS
 class Slots:
     bundles: Roles  # of one trial
     count: int
+    sharing: int = 1  # trials on one learner
 
     @property
     def gpus(self) -> float:
@@ -61,17 +62,31 @@ def plan_slots(resources: Resources, evaluates: bool, online: bool, pixels: bool
     if not (room := room_for(roles.flat(), nodes)):
         needs, has = Slots(roles, 0).described(), sum(node.cpus * node.count for node in nodes)
         raise UserError(f"A trial needs {needs['cpus']:g} CPUs, and the cluster has {has:g}. Ask for fewer actors.")
-    return Slots(roles, min(room, resources.concurrent or room))
+    return Slots(roles, min(room, resources.concurrent or room), resources.trials_per_learner)
 
 
 @contextmanager
-def rehearsal(address: str | None) -> Iterator[Nodes]:
-    """The nodes that a sweep would have. No private cluster is started just to look at this machine."""
-    if address or os.environ.get("RAY_ADDRESS") or ray.is_initialized():
-        with connect(address):
-            yield possible_nodes()
+def dry_run_nodes(
+    resources: Resources, address: str | None, cpus: int | None, gpus: int | None
+) -> Iterator[tuple[Nodes, bool]]:
+    """The nodes that a sweep would have, and whether they are real. No cluster is started to look at this machine."""
+    asked, sharing = resources.request, resources.trials_per_learner
+    if not (cpus or gpus):
+        with ExitStack() as stack:
+            nodes = [NodeKind(usable_cpus(), torch.cuda.device_count(), 1)]
+            if address or os.environ.get("RAY_ADDRESS") or ray.is_initialized():
+                stack.enter_context(connect(address))
+                nodes = possible_nodes()
+            if not asked.gpus or any(node.gpus for node in nodes):
+                yield nodes, True
+                return
+    if gpus is None and asked.gpus:
+        gpus = math.ceil(asked.learners * (resources.concurrent or 1) / sharing)
+    each = (asked.cpus or 1) + EVALUATOR_CPUS * ((resources.evaluators or 2) + (asked.workers or 1))
+    if gpus:  # a node for each, since shares of two GPUs do not add up to one
+        yield [NodeKind(cpus / gpus if cpus else math.ceil(sharing * each), 1, gpus)], False
     else:
-        yield [NodeKind(usable_cpus(), torch.cuda.device_count(), 1)]
+        yield [NodeKind(cpus or 0, 0, 1)], False
 
 
 def gpu_memory() -> int:

@@ -1,10 +1,10 @@
-"""What a run's update costs in arithmetic and memory, found by counting one on a tiny batch."""
+"""What a run's update costs: its arithmetic and memory, counted on a tiny batch, and its time on a core."""
 
+import statistics
 import time
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
@@ -14,16 +14,19 @@ from tdjepa_ray.methods import method_class
 from tdjepa_ray.methods.agent import Shape
 from tdjepa_ray.methods.choices import ActionShape
 from tdjepa_ray.networks.process import one_thread
-from tdjepa_ray.training.buffer import ReplayBuffer, Store
-from tdjepa_ray.training.stretches import Stretches
+from tdjepa_ray.training.stand_in import random_buffer
+from tdjepa_ray.training.update import Update
 
 _ROWS = 2
 _COPIES = 4  # of each trained weight: itself, its gradient and Adam's two moments
+_LONGEST_TIMED, _WARM_UP, _TIMED = 0.05, 2, 7  # seconds of arithmetic; updates
+_EFFICIENCY, _OVERHEAD_SECONDS = 0.75, 0.011  # fitted to the `paper` rates of docs/performance.md
 
 
 class Cost(NamedTuple):
     operations: float  # floating-point, in one update
     memory: int  # bytes, without the data
+    checkpoint: int  # bytes
 
 
 class _Counter(TorchDispatchMode):
@@ -41,12 +44,7 @@ class _Counter(TorchDispatchMode):
 @one_thread()
 def update_cost(method: str, settings: Settings, observation: Shape, actions: ActionShape) -> Cost:
     agent = method_class(method)(settings.model_copy(update={"batch_size": _ROWS}), observation, actions)
-    row = (observation,) if isinstance(observation, int) else (*observation, 3)
-    store = Store(agent.horizon + 1, row, agent.action_size, "cpu")
-    for column in store.columns.values():
-        column.zero_()
-    buffer = ReplayBuffer(store, torch.Generator(), 1, agent.horizon, settings.stack)
-    buffer.draw_from(Stretches.of_episodes(np.array([agent.horizon])))
+    buffer = random_buffer(agent, torch.Generator())
     weights = {weight.untyped_storage().data_ptr() for weight in agent.parameters()}
     kept: dict[int, int] = {}
 
@@ -59,7 +57,22 @@ def update_cost(method: str, settings: Settings, observation: Shape, actions: Ac
     batches = settings.batch_size / _ROWS
     activations = 2 * batches * sum(size for place, size in kept.items() if place not in weights)  # and their gradients
     stored = sum(weight.nbytes * (_COPIES if weight.requires_grad else 1) for weight in agent.parameters())
-    return Cost(counter.operations * batches, int(stored + activations))
+    gradients = sum(weight.nbytes for weight in agent.parameters() if weight.requires_grad)
+    return Cost(counter.operations * batches, int(stored + activations), stored - gradients)
+
+
+@one_thread(learns=True)
+def cpu_seconds(method: str, settings: Settings, observation: Shape, actions: ActionShape, cost: Cost) -> float:
+    """Of an update on one of this machine's cores. A small one is timed, since its arithmetic is the lesser part."""
+    if (arithmetic := cost.operations / core_rate()) > _LONGEST_TIMED:
+        return _OVERHEAD_SECONDS + arithmetic / _EFFICIENCY
+    agent, generator, seconds = method_class(method).fresh(settings, observation, actions, 0), torch.Generator(), []
+    update = Update(agent, partial(agent.new_batch, random_buffer(agent, generator)), generator)
+    for _ in range(_WARM_UP + _TIMED):
+        began = time.thread_time()  # which leaves out the turns of other processes
+        update()
+        seconds.append(time.thread_time() - began)
+    return statistics.median(seconds[_WARM_UP:])
 
 
 @cache

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from tdjepa_ray.api.finetune import plan_finetuning
 from tdjepa_ray.api.methods import try_own_method
@@ -31,8 +31,12 @@ class Checked:
     outdated: bool = False  # the run that it started from has trained further
 
     @property
+    def settings(self) -> dict[str, Any]:
+        return self.job.run.config.settings if self.job else self.spec.point.resolved
+
+    @property
     def steps(self) -> int:
-        return self.job.run.config.settings["steps"] if self.job else self.spec.point.resolved["steps"]
+        return self.settings["steps"]
 
     @property
     def to_run(self) -> bool:

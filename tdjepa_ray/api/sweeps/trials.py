@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from tdjepa_ray.runs.run import Run
 from tdjepa_ray.runs.sweep import Trial
 from tdjepa_ray.storage import Location
 
+_NO_ENV: Sequence[Node | None] = [None]
 _FINETUNE_KEYS = ("runs", "task", "reward", "env", "mode", "variant", "seeds", "set", "grid")
 
 
@@ -95,7 +96,7 @@ def _specs(part: Part, inputs: Inputs, names: Names) -> Iterator[Spec]:
         runs = [_of_run(each, folder, inputs) for each in tuning["runs"].each()] if "runs" in tuning else []
         best = {spec.rivals: spec for spec in starts if spec.task is None}
         envs = tuning["env"].each() if "env" in tuning else part.each("env")
-        for start, env in itertools.product(runs or best.values(), envs or [None]):
+        for start, env in itertools.product(runs or best.values(), envs or _NO_ENV):
             yield from _finetuning(part, node, start, env, names._replace(datasets=names.datasets | set(inputs.all)))
 
 
@@ -113,7 +114,7 @@ def _zero_shot(part: Part, datasets: list[Input], names: Names) -> Iterator[Spec
     seeds = _seeds(part.get("seeds")) or [0]
     rewards = tuple(_reward(each, part.folder_of("rewards")) for each in part.each("rewards"))
     like = _equal_to(part.get("equal"), list(methods), names)
-    envs, search = part.each("env") or [None], part.get("search")
+    envs, search = part.each("env") or _NO_ENV, part.get("search")
     for data, env, (method, node) in itertools.product(datasets, envs, methods.items()):
         only_frames = bool(data.dataset and "observation" not in data.dataset.manifest.columns)
         for pixels in [each.to(bool) for each in part.each("pixels")] or [only_frames]:

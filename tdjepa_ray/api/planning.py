@@ -20,7 +20,7 @@ from tdjepa_ray.runs.identity import method_digest, training_changes
 from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.runtime.job import Job
 from tdjepa_ray.storage import Location
-from tdjepa_ray.training.coverage import is_narrow
+from tdjepa_ray.training.coverage import has_terminals, is_narrow
 from tdjepa_ray.versions import installed_versions
 
 
@@ -107,7 +107,7 @@ def _new(dataset: Dataset, method: str, preset: str, explicit: Mapping[str, Any]
     if not pixels and "observation" not in columns:
         raise UserError(f"{dataset.folder} has only frames, so pixels=false is not possible. Leave it out.")
     situation = situation_of(preset, domain, pixels)
-    situation = replace(situation, narrow=situation.fast and is_narrow(dataset))
+    situation = replace(situation, narrow=situation.fast and is_narrow(dataset), terminal=has_terminals(dataset))
     settings, data = resolve(situation, explicit), DataFacts.of(dataset)
     dataset.lengths(settings.episodes)
     if pixels and data.frame_shape:

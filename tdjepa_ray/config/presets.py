@@ -17,6 +17,7 @@ class Situation:
     ogbench: bool = False
     pixels: bool = False
     narrow: bool = False  # the data tried few actions in each state
+    terminal: bool = False  # it has terminal states
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
@@ -39,6 +40,8 @@ class Situation:
 def preset_values(situation: Situation) -> dict[str, Any]:
     """A value for every shared setting that has no default. Each method takes those that it has."""
     values = {"pixels": situation.pixels, "held_out": 0.0 if situation.domain else 0.05}
+    if situation.terminal and not situation.paper:
+        values["constant_z_probability"] = 0.25
     if situation.fast:
         return values | _FAST | (_FAST_NARROW if situation.narrow else {}) | (_FAST_PIXELS if situation.pixels else {})
     values |= _paper(situation)

@@ -116,6 +116,7 @@ class ZeroShotSettings(SuccessorSettings):
     task_learning_rate: Rate = Field(description="η_ψ")
     goal_z_probability: Probability = Field(0.5, description="p_goal, the share of z taken from states' features")
     linear_z_probability: Probability = Field(0.0, description="the share of z made for random linear rewards")
+    constant_z_probability: Probability = Field(0.0, description="the share of z with a reward or a cost for each step")
     whiten_goal_z: bool = Field(False, description="multiply those features by the inverse of their second moment")
     inference: Literal["paper", "weighted"] = Field("paper", description="how z is fitted to a reward")
 

@@ -13,7 +13,7 @@ from tdjepa_ray.networks import Head, Successor, TwoStream, project
 from tdjepa_ray.networks.team import everyone
 
 _STATISTICS_RATE = 0.005
-_RIDGE = 1e-6
+_RIDGE, _CONSTANT_RIDGE = 1e-6, 0.1
 
 
 class Step(NamedTuple):
@@ -67,6 +67,11 @@ class ZeroShotAgent(Agent):
         self.register_buffer("moment", torch.eye(d))
         self.register_buffer("mean", torch.zeros(d))
 
+    @property
+    def learns_constant(self) -> bool:
+        """Centred features cannot express one."""
+        return self.settings.constant_z_probability > 0 and not self.centred
+
     def new_task_head(self) -> Head:
         s = self.settings
         return Head(self.observation_size, s.task_width, s.task_depth, s.task_size, projected=not self.centred)
@@ -110,6 +115,8 @@ class ZeroShotAgent(Agent):
             # Cubes leave a few large entries, and most rewards are about a few of a state's.
             z["z_reward_weights"] = source.normal(count, self.observation_size) ** 3
             z["z_is_linear"] = source.uniform(count) < self.numbers.linear_z_probability
+        if self.learns_constant:
+            z["z_constant"] = source.uniform(count, 3)
         return super().draw(source, rows) | z | self.policy.draw(source, count)
 
     def losses(self, batch: Batch) -> Losses:
@@ -129,6 +136,7 @@ class ZeroShotAgent(Agent):
             centre = statistics["mean"] if self.centred else torch.zeros_like(self.mean)
             moment = statistics["moment"] if self.statistics_first else self.moment
             z = self._draw_z(batch, next_seen, next_task - centre, moment)
+            z = self._with_constant(z, batch["z_constant"], statistics) if "z_constant" in batch else z
             next_o = next_state if self.actor_reads_head else next_u
             next_action = self.policy.sample(next_o, z, batch["next_action_noise"])
             bootstrap = discount * self.target["successor"](next_state, next_action, z).mean(0)
@@ -179,8 +187,22 @@ class ZeroShotAgent(Agent):
         z = whiten(z, moment) if self.settings.whiten_goal_z else z
         return project(torch.where(from_features[:, None], z, batch["z_noise"]))
 
+    def _with_constant(self, z: Tensor, uniform: Tensor, statistics: dict[str, Tensor]) -> Tensor:
+        """Where episodes end, a constant reward pays for staying alive, and a constant cost for finishing.
 
-def whiten(features: Tensor, moment: Tensor) -> Tensor:
-    """(C + 10⁻⁶·I)⁻¹ times each row. The `_ex` solver does not wait for the device to report errors."""
-    ridge = _RIDGE * torch.eye(len(moment), device=moment.device)
-    return torch.linalg.solve_ex(moment + ridge, features.mT)[0].mT
+        Its z is one direction among d, which other draws hardly ever come near. Most rewards have some of it.
+        """
+        chosen, sign, rest = uniform.split(1, -1)
+        constant = project(constant_z(statistics["mean"], statistics["moment"]))
+        mixed = project(torch.where(sign < 0.5, constant, -constant) + rest.square() * z)
+        return torch.where(chosen < self.numbers.constant_z_probability, mixed, z)
+
+
+def constant_z(mean: Tensor, moment: Tensor) -> Tensor:
+    """[1, d]: the ridge regression of 1 on ψ. An exact one lies in ψ's weakest directions, which keep turning."""
+    return whiten(mean[None], moment, _CONSTANT_RIDGE)
+
+
+def whiten(features: Tensor, moment: Tensor, ridge: float = _RIDGE) -> Tensor:
+    """(C + ridge·I)⁻¹ times each row. The `_ex` solver does not wait for the device to report errors."""
+    return torch.linalg.solve_ex(moment + ridge * torch.eye(len(moment), device=moment.device), features.mT)[0].mT

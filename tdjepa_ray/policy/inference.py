@@ -6,7 +6,7 @@ import torch
 from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.datasets.sample import observations
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.methods.zero_shot import ZeroShotAgent, whiten
+from tdjepa_ray.methods.zero_shot import ZeroShotAgent, constant_z, whiten
 
 CHUNK = {False: 2048, True: 256}  # by whether they are frames
 RANK_TOLERANCE = 1e-6  # features are float32, so weaker directions are rounding
@@ -32,6 +32,10 @@ def scaled_z(
     weighted = agent.settings.inference == "weighted"
     if agent.inference == "average" and not weighted:
         z = reward @ features / len(reward)
+    elif weighted and agent.learns_constant and not endless:
+        constant = constant_z(agent.mean, agent.moment)[0].double().numpy()  # the one that it was trained with
+        z = reward.mean() * constant / (features @ constant).mean()
+        z = z + regression(features, reward, centred=True, weighted=True) if np.ptp(reward) else z
     else:
         z = regression(features, reward, centred=weighted and endless, weighted=weighted)
     if not (z.any() and np.isfinite(z).all()):

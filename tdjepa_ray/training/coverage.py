@@ -1,4 +1,4 @@
-"""Whether a dataset tried many actions in each state, or so few that an actor must stay near them."""
+"""Whether a dataset tried so few actions in each state that an actor must stay near them, and whether episodes end."""
 
 import numpy as np
 
@@ -20,10 +20,16 @@ def is_narrow(dataset: Dataset) -> bool:
     return _known[key]
 
 
+def has_terminals(dataset: Dataset) -> bool:
+    key = f"{dataset.manifest.content_hash} terminals"
+    if key not in _known:
+        _known[key] = any(dataset.read(index)["terminated"].any() for index in _spaced_shards(dataset))
+    return _known[key]
+
+
 def action_spread(dataset: Dataset) -> float:
     """The deviation of actions in [-1, 1] around a linear function of the state, as a mean over those that vary."""
-    manifest = dataset.manifest
-    chosen = np.unique(np.linspace(0, len(manifest.shards) - 1, _SHARDS, dtype=int))
+    manifest, chosen = dataset.manifest, _spaced_shards(dataset)
     inputs, actions = map(np.concatenate, zip(*(_transitions(dataset, index) for index in chosen), strict=True))
     actions = to_unit_range(actions, (manifest.action_low, manifest.action_high))
     actions = actions[:, np.less(manifest.action_low, manifest.action_high)]
@@ -34,6 +40,10 @@ def action_spread(dataset: Dataset) -> float:
     weights, _, rank, _ = np.linalg.lstsq(inputs, actions)
     squares = np.square(actions - inputs @ weights).sum(0)
     return float(np.sqrt(squares / max(len(actions) - rank - 1, 1)).mean())
+
+
+def _spaced_shards(dataset: Dataset) -> list[int]:
+    return np.unique(np.linspace(0, len(dataset.manifest.shards) - 1, _SHARDS, dtype=int)).tolist()
 
 
 def _transitions(dataset: Dataset, shard: int) -> tuple[np.ndarray, np.ndarray]:

@@ -193,6 +193,7 @@ def test_collapsed_features_are_reported_once(train):
     collapsing = ["--method", "laplacian", "--set", "ortho_weight=0", "--set", "task_learning_rate=0.1"]
     finished = train(*as_options(tiny("laplacian")), *collapsing, "--steps", 100, "--eval-every", 0)
     assert finished.err.count("features have collapsed") == 1
+    assert "Warning: The task features have collapsed" in finished.out
 
 
 def test_td3_learns_from_one_tasks_labels_and_answers_only_for_it(tdjepa, train, tmp_path):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tdjepa_ray.errors import UserError
@@ -13,6 +13,7 @@ from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.runtime.job import Job, Request
+from tdjepa_ray.training.health import alarms
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class TrainResult:
     first_evaluation: Line | None = None  # of step 0
     collected: str | None = None  # the dataset that an online run made
     prediction: dict[str, Any] | None = None  # the predictors' held-out error, if the run has them yet
+    warnings: list[str] = field(default_factory=list)  # signs that it ended diverged or collapsed, with what to do
 
 
 def carry_out(job: Job, request: Request, address: str | None, on_gpu: Callable[[], Job] | None = None) -> TrainResult:
@@ -79,11 +81,12 @@ def _conclude(job: Job) -> TrainResult:
         named = [name for name in last["tasks"] if name in tasks.domain.tasks and name not in tasks.own]
         tasks = replace(tasks, named=named)
         scores = tasks.data_scores(run.sample(), float(job.dataset.lengths(run.config.settings["episodes"]).mean()))
+    metrics = run.metrics.read()
     return TrainResult(
         run=str(run.folder),
         step=step,
         evaluation=last,
-        metrics=run.metrics.read()[-1],
+        metrics=metrics[-1],
         data_scores={task: scores[task] for task in (last or {}).get("tasks", ()) if task in scores},
         score_name=tasks.score_name,
         self_collected=run.config.data.source.self_collected,
@@ -93,6 +96,7 @@ def _conclude(job: Job) -> TrainResult:
         first_evaluation=evaluations.get(0),
         collected=str(run.collected) if job.online else None,
         prediction=_prediction(run),
+        warnings=list(alarms(run.config.typed_settings(), metrics, list(evaluations.values())).values()),
     )
 
 

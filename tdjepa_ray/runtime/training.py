@@ -29,11 +29,11 @@ from tdjepa_ray.runtime.rollouts import Rollouts
 from tdjepa_ray.runtime.seats import SeatedLearner
 from tdjepa_ray.runtime.signals import deferred_stop
 from tdjepa_ray.storage.outages import waiting_out_outages
+from tdjepa_ray.training.health import alarms
 from tdjepa_ray.training.learner import Diverged, Report
 
 logger = logging.getLogger(__name__)
 _CLIP_SECONDS = 4.0
-_COLLAPSED_RANK, _RECOVERED_RANK = 1.5, 2.5
 
 
 class Crew:
@@ -73,7 +73,8 @@ class Driver:
         self.rollouts: Rollouts | None = None
         self.committed = 0
         self.remark = ""
-        self.collapsed = False
+        self.metrics: list[Line] = []
+        self.alarmed: set[str] = set()
 
     def drive(self) -> None:
         with waiting_out_outages(), learning_predictors(self.job) as store_predictors:
@@ -140,6 +141,7 @@ class Driver:
         self.writer.begin(sample)
         self.committed, checkpoint = self.writer.rewind()
         self.link.step, self.link.evaluations = self.committed, job.run.evaluations.read()
+        self.metrics = job.run.metrics.read()
         if job.online and job.labeller:
             self.experience = Experience(job.run, job.tasks.simulated.name, job.labeller)
             self.experience.rewind(self.committed, checkpoint)
@@ -194,7 +196,9 @@ class Driver:
             self.writer.add_metrics(line)
             self.gauges.metrics(line)
             self.link.metrics = line
-            self._watch_rank(line)
+            self.metrics.append(line)
+            if not len(self.metrics) % (1 + len(self.metrics) // 500):  # each look reads all the lines
+                self._watch()
             if "held_out_td" in line and not self.job.evaluates:
                 self.remark = f"held-out TD error {line['held_out_td']:.4g}"
         if report.snapshot and self.job.evaluates:
@@ -217,6 +221,7 @@ class Driver:
         self.gauges.evaluation(line)
         self.link.evaluations.append(line)
         self.remark = f"score {line['mean']:.4g} at {line['step']:,}"
+        self._watch()
 
     @contextmanager
     def _waiting_for_data(self) -> Iterator[None]:
@@ -224,15 +229,12 @@ class Driver:
         yield
         self.gauges.waited += time.monotonic() - began
 
-    def _watch_rank(self, line: Line) -> None:
-        collapsed = line.get("feature_rank", _RECOVERED_RANK) < (_RECOVERED_RANK if self.collapsed else _COLLAPSED_RANK)
-        if collapsed and not self.collapsed:
-            logger.warning(
-                "The task features have collapsed: their effective rank is %.1f of %d at step %d. If scores suffer, "
-                "try a lower task_learning_rate, or a larger ortho_weight where the method has one.",
-                *(line["feature_rank"], self.job.run.config.settings["task_size"], line["step"]),
-            )
-        self.collapsed = collapsed
+    def _watch(self) -> None:
+        """Each kind of trouble is told once. The run's summary tells what is left of it."""
+        for kind, text in alarms(self.settings, self.metrics, self.link.evaluations).items():
+            if kind not in self.alarmed:
+                logger.warning("%s", text)
+                self.alarmed.add(kind)
 
     def _finish_evaluations(self) -> None:
         if len(self.pool):

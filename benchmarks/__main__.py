@@ -10,6 +10,7 @@ import torch
 from benchmarks import (
     collection,
     controlling,
+    cube,
     features,
     finetuning,
     importing,
@@ -42,6 +43,7 @@ BENCHMARKS = {
 LONG = {
     "methods": suite.methods,
     "explorers": collection.explorers,
+    "cube": cube.cube,
     "window": window.window,
     "window-memory": window.window_memory,
     "sweep-overhead": sweeping.overhead,

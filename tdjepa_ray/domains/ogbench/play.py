@@ -36,14 +36,19 @@ def _environment(domain: OgbenchDomain) -> Any:
     return _build(domain.name, mode="data_collection", terminate_at_goal=False)
 
 
-def _play(domain: OgbenchDomain, seed: int) -> dict[str, np.ndarray]:
+def controllers(domain: OgbenchDomain) -> dict[str, Any]:
+    """New ones, by their subtask."""
     env = _environment(domain)
-    controllers = {
+    return {
         "cube": cube_plan.CubePlanOracle(env=env, **_CONTROLLER_NOISE),
         "button": button_plan.ButtonPlanOracle(domain.name.startswith("puzzle"), env=env, **_CONTROLLER_NOISE),
         "drawer": drawer_plan.DrawerPlanOracle(env=env, **_CONTROLLER_NOISE),
         "window": window_plan.WindowPlanOracle(env=env, **_CONTROLLER_NOISE),
     }
+
+
+def _play(domain: OgbenchDomain, seed: int) -> dict[str, np.ndarray]:
+    env, scripts = _environment(domain), controllers(domain)
     observation, info = env.reset(seed=seed)
     stacking = np.random.uniform(0, 0.25)
     observations, states, actions = [observation], [physics_of(domain, env)], []
@@ -51,7 +56,7 @@ def _play(domain: OgbenchDomain, seed: int) -> dict[str, np.ndarray]:
     for _ in range(STEPS):
         if controller is None or controller.done:
             observation, info = (observation, info) if controller is None else env.set_new_target(p_stack=stacking)
-            controller = controllers[info["privileged/target_task"]]
+            controller = scripts[info["privileged/target_task"]]
             controller.reset(observation, info)
         actions.append(np.clip(controller.select_action(observation, info), -1, 1).astype(np.float32))
         observation, _, _, _, info = env.step(actions[-1].astype(np.float64))

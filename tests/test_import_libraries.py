@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from imported import assert_same, converted, refused
+from imported import assert_same, converted, refused, source
 from minari.data_collector import EpisodeBuffer
 from test_import_logs import expected
 
@@ -76,7 +76,14 @@ def test_minari_frames_nested_spaces_and_infos(minari_root, storage, jpeg):
 
     buffers = [EpisodeBuffer(observations=seen, actions=np.ones(3, int), **outcomes)]
     minari.create_dataset_from_buffers("keys-v0", buffers, action_space=gym.spaces.Discrete(2), **options)
-    refused(minari_root / "keys-v0", "Discrete", "continuous")
+    assert converted(minari_root / "keys-v0")["action"][:3].tolist() == [[1]] * 3
+
+    space = gym.spaces.Tuple([gym.spaces.MultiDiscrete([3, 40]), box(-1, 1, (1,)), gym.spaces.MultiBinary(2)], seed=0)
+    taken = gym.vector.utils.batch_space(space, 3).sample()
+    buffers = [EpisodeBuffer(observations=seen, actions=taken, **outcomes)]
+    minari.create_dataset_from_buffers("panel-v0", buffers, action_space=space, **options)
+    assert source(minari_root / "panel-v0").discrete == [True, True, False, True, True]
+    np.testing.assert_array_equal(converted(minari_root / "panel-v0")["action"][:3], np.hstack(taken))
 
 
 def record(folder, **options):

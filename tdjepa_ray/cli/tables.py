@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tdjepa_ray.cli.forecasts import show_accuracy
+from tdjepa_ray.datasets.manifest import Origin
 
 if TYPE_CHECKING:
     from tdjepa_ray.api.doctor import Finding
@@ -35,6 +36,8 @@ def show_training(result: TrainResult) -> None:
         show_accuracy(result.prediction)
     facts = {"Data": _SELF_COLLECTED * result.self_collected, "Run": f"{result.run} (step {result.step:,})"}
     show_facts(facts | {"Curve": result.curve, "Clip": result.clip, "Collected": result.collected})
+    for warning in result.warnings:
+        print(f"Warning: {warning}")
 
 
 def show_evaluation(line: Mapping[str, Any]) -> None:
@@ -58,12 +61,20 @@ def show_dataset(info: Mapping[str, Any], more: Mapping[str, str | None] | None 
             "Episodes": f"{info['episodes']:,}, of {steps} transitions",
             "Transitions": f"{info['transitions']:,}",
             "Columns": ", ".join(columns),
+            "Discrete": _discrete(info),
             "Size": f"{info['bytes'] / 1e6:,.1f} MB in {info['files']:,} Parquet file{'s' * (info['files'] > 1)}",
             "Content hash": info["content_hash"],
             "Drift": _drift(info["drift"]) if info.get("drift") else None,
             **(more or {}),
         }
     )
+
+
+def _discrete(info: Mapping[str, Any]) -> str:
+    levels = info["action_levels"]
+    names = Origin.model_validate(info["source"]).names("action", len(levels))
+    shown = ((name, ", ".join(f"{value:g}" for value in values)) for name, values in zip(names, levels, strict=True))
+    return "; ".join(f"{name} is one of {values}" for name, values in shown if values)
 
 
 def _drift(drift: Mapping[str, Any]) -> str:

@@ -35,6 +35,7 @@ class OnlineLearner:
         for episode in episodes:
             size = len(episode["action"])
             columns = {name: episode[name] for name in self.store.columns if name in episode}
+            columns["action"] = self.agent.choices.encode(torch.tensor(episode["action"])).numpy()
             self.store.fill(self.rows + np.arange(size), {"terminated": np.zeros(size, bool)} | columns)
             self.lengths = np.append(self.lengths, size - 1)
         self._buffer.draw_from(Stretches.of_episodes(self.lengths))

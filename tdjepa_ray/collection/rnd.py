@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -13,12 +12,14 @@ from torch import Tensor, nn
 
 from tdjepa_ray.collection.online import OnlineLearner
 from tdjepa_ray.collection.recording import Episode, record
-from tdjepa_ray.datasets.actions import to_bounds, to_unit_range
+from tdjepa_ray.datasets.actions import to_unit_range, unit_levels
 from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.domains import Domain
 from tdjepa_ray.methods.actors import GaussianActor
 from tdjepa_ray.methods.agent import Agent, Batch, Losses, Source, Term, weigh
+from tdjepa_ray.methods.choices import ActionShape
 from tdjepa_ray.networks import Affine, Head, Norm, Plain
+from tdjepa_ray.planning.feedback import Actuators
 from tdjepa_ray.seeding import derive_seed
 
 
@@ -44,7 +45,12 @@ class RndSettings(BaseModel):
 SIZES = {
     "paper": RndSettings(),
     "small": RndSettings(
-        width=128, features=64, batch_size=256, steps_per_update=4, learning_rate=5e-4, saturation_weight=0.01
+        width=128,
+        features=64,
+        batch_size=256,
+        steps_per_update=4,
+        learning_rate=5e-4,
+        saturation_weight=0.01,
     ),
 }
 
@@ -93,7 +99,7 @@ class Rnd(Agent):
             value = self.target["critic"](following, action).amin(0)
             target = error / (deviation + 1e-8) + self.discounts(batch) * value
         td = (self.critic(now, batch["action"]) - target).square().mean()
-        actor_terms = self.policy.terms(now, now[:, :0], batch, lambda a: self.critic(now, a, frozen=True).amin(0))
+        actor_terms = self.policy.terms(now, now[:, :0], batch, lambda a: self.critic(now, a, frozen=True).amin(0).mT)
         return weigh({"error": Term(error.mean()), "td": Term(td, 2.0)}, actor_terms, {"errors": errors})
 
 
@@ -135,8 +141,13 @@ class Exploration:
     def new_learner(self, round_: int, device: str) -> OnlineLearner:
         seed = derive_seed(self.seed, "rnd", round_ // self.rounds_per_agent)
         episodes = min(self.episodes, self.rounds_per_agent * self._round_size)
-        agent = Rnd.fresh(SIZES[self.size], self.domain.observation_size, self.domain.action_size, seed)
-        return OnlineLearner(agent, episodes * (self.domain.time_limit + 1), episodes, seed, device)
+        return OnlineLearner(
+            Rnd.fresh(SIZES[self.size], *self._shapes, seed),
+            episodes * (self.domain.time_limit + 1),
+            episodes,
+            seed,
+            device,
+        )
 
     def remember(self, learner: OnlineLearner, episodes: Sequence[Episode]) -> None:
         learner.add([each | {"action": to_unit_range(each["action"], self.domain.action_bounds)} for each in episodes])
@@ -148,24 +159,29 @@ class Exploration:
 
     def collect(self, weights: bytes | None, episodes: range) -> list[Episode]:
         """Uniform actions without `weights`, and otherwise the actor's plus noise."""
-        settings: Any = SIZES[self.size]
-        random = np.random.default_rng(derive_seed(self.seed, "rnd noise", episodes.start))
-        shape = (len(episodes), self.domain.action_size)
-        actor = _Actor(self.domain.observation_size, settings.width, 2, shape[1], projected=False)
-        if weights:
-            named = safetensors.torch.load(weights)
-            actor.load_state_dict({name: named[f"actor.{name}"] for name in actor.state_dict()})
+        domain, random = self.domain, np.random.default_rng(derive_seed(self.seed, "rnd noise", episodes.start))
+        shape = (domain.time_limit, len(episodes), domain.action_size)
+        if not weights:
+            actions = random.uniform(*domain.action_bounds, shape).astype(np.float32)
+            for k, levels in enumerate(domain.action_levels):
+                actions[..., k] = random.choice(levels, shape[:2]) if levels else actions[..., k]
+            return record(domain, self.seed, episodes, lambda step, _: actions[step], self.frame_size)
+
+        agent, actuators = Rnd(SIZES[self.size], *self._shapes), Actuators(domain.action_bounds, domain.action_levels)
+        agent.load_state_dict(safetensors.torch.load(weights), strict=False)
+        noises = torch.from_numpy(random.standard_normal(shape, np.float32))
 
         def act(step: int, states: Rows) -> np.ndarray:
-            if not weights:
-                return random.uniform(-1, 1, shape)
-            observation = torch.from_numpy(states["observation"])
-            mean = np.tanh(actor(observation, observation).numpy())
-            return (mean + settings.noise_scale * random.standard_normal(shape)).clip(-1 + 1e-6, 1 - 1e-6)
+            observation, noise = torch.from_numpy(states["observation"]), noises[step]
+            return actuators.raw(agent.policy.explore(agent.policy.act(observation, observation, noise), noise)).numpy()
 
-        bounds = self.domain.action_bounds
         with torch.inference_mode():
-            return record(self.domain, self.seed, episodes, lambda *now: to_bounds(act(*now), bounds), self.frame_size)
+            return record(domain, self.seed, episodes, act, self.frame_size)
+
+    @property
+    def _shapes(self) -> tuple[int, ActionShape]:
+        domain = self.domain
+        return domain.observation_size, unit_levels(domain.action_levels, domain.action_bounds) or domain.action_size
 
     @property
     def _round_size(self) -> int:

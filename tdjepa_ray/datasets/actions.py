@@ -21,11 +21,11 @@ def to_bounds(action: np.ndarray, bounds: Bounds) -> np.ndarray:
     return (centre + radius * action).astype(np.float32)
 
 
-def unit_levels(levels: Levels, bounds: Bounds) -> Levels:
-    return [
-        to_unit_range(np.array(values, np.float32), ([low], [high])).tolist()
+def unit_levels(levels: Levels, bounds: Bounds) -> tuple[tuple[float, ...], ...]:
+    return tuple(
+        tuple(to_unit_range(np.array(values, np.float32), ([low], [high])).tolist())
         for values, low, high in zip(levels, *bounds, strict=False)
-    ]
+    )
 
 
 def distinct_values(actions: np.ndarray) -> Levels:

@@ -92,6 +92,10 @@ class Origin(Frozen):
         names = self.entries.get(column) or ([joined] if size == 1 else joined.split(", "))
         return names if len(names) == size and all(names) else None
 
+    def names(self, column: str, size: int) -> list[str]:
+        """`entry_names`, or else such as action[0]."""
+        return self.entry_names(column, size) or [f"{column}[{k}]" for k in range(size)]
+
 
 class Manifest(Frozen):
     format: Literal["tdjepa-dataset"] = "tdjepa-dataset"

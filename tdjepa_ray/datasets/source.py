@@ -21,6 +21,7 @@ class Source:
     episodes: int
     jobs: Sequence[Job]
     findings: dict[str, Any] = field(default_factory=dict)  # further fields of the dataset's `Origin`
+    discrete: Sequence[bool] = ()  # for each entry of the action, if the format tells
 
 
 def fingerprint(facts: Iterable[object]) -> str:

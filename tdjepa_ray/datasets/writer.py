@@ -164,10 +164,10 @@ class DatasetWriter:
 
     def _check_origin(self, stored: Origin, what: str) -> None:
         old, new = (origin.model_dump(include=_IDENTITY) | origin.details for origin in (stored, self.recipe.origin))
-        for key in new:
-            if old.get(key) != new[key]:
+        for key in [*new, *(old.keys() & {"discrete", "continuous"})]:  # these are there only where they were given
+            if old.get(key) != new.get(key):
                 raise UserError(
-                    f"{self.folder} already holds {what} with {key}={old.get(key)}, not {new[key]}. "
+                    f"{self.folder} already holds {what} with {key}={old.get(key)}, not {new.get(key)}. "
                     "Name another folder with --out."
                 )
 
@@ -259,8 +259,7 @@ def _action_values(summaries: Sequence[Summary], size: int) -> Levels:
 def _action_levels(shown: Levels, allowed: Levels, discrete: Mapping[int, bool], origin: Origin) -> Levels:
     """Only values that the data shows, since nothing can be learned of the others."""
     levels = [values if discrete[k] else [] for k, values in enumerate(shown)]
-    names = origin.entry_names("action", len(shown)) or [f"action[{k}]" for k in range(len(shown))]
-    for k, name in enumerate(names):
+    for k, name in enumerate(origin.names("action", len(shown))):
         if discrete[k] and not levels[k]:
             raise UserError(f"{name} is to be discrete, but it has more than {MOST_LEVELS} different values.")
         if allowed and allowed[k] and (foreign := set(levels[k]) - set(allowed[k])):

@@ -68,7 +68,14 @@ class Planner(Law):
         # A small gain within the horizon is often the model's error, or spoils a longer manoeuvre of π_z.
         clearly = values.mean(1) > worth[:, 0] + _CLEARLY * self.horizon * self.objective.spread
         best = best * clearly[:, None] + _SAMPLES * torch.arange(count)[:, None]
-        return taken[:, best].mean(2).transpose(0, 1).contiguous()
+        elite = taken[:, best]
+        # The mean of two choices would be a third that no sample has favoured.
+        plan = (
+            torch.where(actuators.stepped, elite.mode(2).values, elite.mean(2))
+            if self.prior.on_levels
+            else elite.mean(2)
+        )
+        return plan.transpose(0, 1).contiguous()
 
     def _worth(self, states: Tensor, actions: Tensor) -> Tensor:
         objective, limits, alive = self.objective, self.setting.limits, self.objective.alive(states, actions)

@@ -53,8 +53,7 @@ class DataFacts(Frozen):
 
     def names(self, column: str) -> list[str]:
         """Of the entries of `observation` or `action`: as they were imported, or else such as action[0]."""
-        size = self.action_size if column == "action" else self.observation_size
-        return self.source.entry_names(column, size) or [f"{column}[{k}]" for k in range(size)]
+        return self.source.names(column, self.action_size if column == "action" else self.observation_size)
 
 
 class Start(Frozen):
@@ -109,7 +108,7 @@ class RunConfig(Frozen):
     def network_sizes(self) -> tuple[int | tuple[int, int], ActionShape]:
         """An agent's observation and action."""
         data = self.data
-        actions = tuple(map(tuple, unit_levels(data.action_levels, data.action_bounds))) or data.action_size
+        actions = unit_levels(data.action_levels, data.action_bounds) or data.action_size
         return (self.pixels and data.frame_shape) or data.observation_size, actions
 
     @property

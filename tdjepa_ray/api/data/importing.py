@@ -20,12 +20,13 @@ from tdjepa_ray.datasets.ogbench import is_ogbench, ogbench_source
 from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.datasets.source import Source
 from tdjepa_ray.datasets.writer import DatasetWriter, Job, Recipe
-from tdjepa_ray.errors import UserError
+from tdjepa_ray.errors import UserError, unknown
 from tdjepa_ray.storage import Location, Where
 
 logger = logging.getLogger(__name__)
 
 Columns = Mapping[str, str | Sequence[str]]
+Entries = str | Sequence[str | int]  # names or numbers
 Valid = Mapping[str, tuple[float | None, float | None]]
 
 
@@ -39,6 +40,8 @@ def import_(
     unsquash: bool = False,
     valid: Valid | None = None,
     as_logged: bool = False,
+    discrete: Entries = (),
+    continuous: Entries = (),
     address: str | None = None,
 ) -> dict[str, Any]:
     """Convert files, arrays, a table or a list of episodes, and return the dataset's summary and `drift`.
@@ -46,11 +49,14 @@ def import_(
     `columns` names the columns of a role, as in `{"observation": ["temperature", "pressure"]}`. With `on_arrival`, a
     row's reward and flags are for arriving in it, not for its action. `unsquash` maps [-1, 1] to the domain's actions.
     `valid` gives the range of a column's real values, as in `{"valve": (0, 100)}`. With `as_logged`, no other finite
-    value is taken for a bad reading, and no jump for a reset.
+    value is taken for a bad reading, and no jump for a reset. `discrete` and `continuous` name entries of the action
+    whose values are misleading: one with a few values is otherwise discrete.
     """
     named = None if domain is None else domains.domain(domain)
     if unsquash and named is None:
         raise UserError("--unsquash maps actions to a domain's bounds. Name it with --domain.")
+    if named and (discrete or continuous):
+        raise UserError(f"{named.name} settles which actions are discrete. Leave out --discrete and --continuous.")
     folder = Location.of(out)
     place = Location.of(path) if isinstance(path, str | os.PathLike | Location) else None
     source = source_of(path if place is None else place, folder, columns or {}, on_arrival, valid, as_logged)
@@ -63,6 +69,17 @@ def import_(
         original_names=source.original_names,
         **source.findings,
     )
+    size = source.sizes["action"]
+    told = {
+        kind: _numbers(entries, origin.names("action", size))
+        for kind, entries in [("discrete", discrete), ("continuous", continuous)]
+        if entries
+    }
+    if len(told) > 1 and set(told["discrete"]) & set(told["continuous"]):
+        raise UserError("--discrete and --continuous name the same entry. Keep one.")
+    origin = origin.model_copy(update={"details": origin.details | told})
+    kinds = dict(enumerate(source.discrete)) if len(source.discrete) == size and not named else {}
+    kinds |= {k: kind == "discrete" for kind, numbers in told.items() for k in numbers}
     bounds, jobs = None if origin.domain is None else domains.domain(origin.domain).action_bounds, source.jobs
     if unsquash and bounds:
         jobs = [replace(job, produce=partial(_unsquashed, job, bounds)) for job in jobs]
@@ -71,7 +88,7 @@ def import_(
             "With normalize_actions, its default, RLlib records actions before it scales them for the environment. "
             "They are kept as recorded. To get the environment's, say --domain ID --unsquash."
         )
-    recipe = Recipe(origin, source.episodes, jobs, bounds, place, named.action_levels if named else [])
+    recipe = Recipe(origin, source.episodes, jobs, bounds, place, named.action_levels if named else [], kinds)
     info = _write_here(recipe, folder) if place is None else write_dataset(recipe, folder, "Importing", address)
     return info | {"drift": drift(Dataset.open(folder))}
 
@@ -101,6 +118,18 @@ def source_of(
 
     log = file_log(data, columns) if isinstance(data, Location) else memory_log(data)
     return log_source(replace(log, on_arrival=log.on_arrival or on_arrival), columns, valid or {}, as_logged)
+
+
+def _numbers(entries: Entries, names: list[str]) -> list[int]:
+    """Of those entries of the action, whose `names` are given."""
+    known = {str(k): k for k in range(len(names))} | {name.casefold(): k for k, name in enumerate(names)}
+    asked = [
+        word.strip() for each in ([entries] if isinstance(entries, str) else entries) for word in str(each).split(",")
+    ]
+    for word in asked:
+        if word.casefold() not in known:
+            raise unknown("entry of the action", word, names)
+    return sorted({known[word.casefold()] for word in asked})
 
 
 def _write_here(recipe: Recipe, out: Location) -> dict[str, Any]:

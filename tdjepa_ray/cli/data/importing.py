@@ -35,6 +35,12 @@ def import_(
     as_logged: Annotated[
         bool, Option("--as-logged", help="Take no finite value for a bad reading, and no jump for a reset.")
     ] = False,
+    discrete: Annotated[
+        list[str] | None, Option(metavar="NAME", help="An action that takes only its logged values. May be repeated.")
+    ] = None,
+    continuous: Annotated[
+        list[str] | None, Option(metavar="NAME", help="An action that may lie between its few logged values.")
+    ] = None,
     address: Address = None,
 ) -> None:
     """Convert your own logs, or published data, into a dataset."""
@@ -52,6 +58,8 @@ def import_(
         unsquash=unsquash,
         valid=ranges,
         as_logged=as_logged,
+        discrete=discrete or (),
+        continuous=continuous or (),
         address=address,
     )
     tables.show_dataset(info, _findings(info["source"]))

@@ -61,6 +61,7 @@ def log_source(log: Log, choices: Choices, valid: Valid, as_logged: bool) -> Sou
         # A row's number depends on all the rows before it, so one task streams through the log.
         jobs=[Job(range(len(digests)), partial(_checked_shards, log, plan, repairs, SHARD_BYTES, digests))],
         findings=_findings(aligner, entries),
+        discrete=log.discrete if roles["action"] == log.columns.get("action") else (),
     )
 
 

@@ -36,3 +36,4 @@ class Log:
     on_arrival: bool = False  # a row's reward and flags are for arriving in it, and not for its action
     exact: bool = False  # a program recorded it, so it holds no sensor's faults
     entries: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the names of a column's entries
+    discrete: Sequence[bool] = ()  # for each entry of the format's own action, if it tells

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import h5py
+import numpy as np
 import pyarrow as pa
 import pydantic
 
@@ -52,13 +53,25 @@ def minari_log(folder: Location) -> Log:
     metadata = (folder / _METADATA).read_model(_Metadata)
     observations = dict(_leaves("observations", metadata.observation_space))
     actions = dict(_leaves("actions", metadata.action_space))
-    for name, space in actions.items():
-        if space.get("type", "Box") != "Box":
-            raise UserError(f"In {folder}, {name} are {space['type']}. Import a dataset with continuous actions (Box).")
+    discrete = [each for name, space in actions.items() for each in _discrete(space, f"In {folder}, {name}")]
     states = [name for name, space in observations.items() if space.get("type") != "Text"]
     columns = {"observation": states, "action": list(actions)} | _OUTCOMES
     parts = partial(_parts, folder, metadata, observations)
-    return Log("minari", str(folder), parts, episodic=True, columns=columns, exact=True)
+    return Log("minari", str(folder), parts, episodic=True, columns=columns, exact=True, discrete=discrete)
+
+
+def _discrete(space: dict[str, Any], what: str) -> list[bool]:
+    """For each of its entries."""
+    match space.get("type", "Box"):
+        case "Box":
+            return ["int" in space.get("dtype", "")] * math.prod(space["shape"]) if "shape" in space else []
+        case "Discrete":
+            return [True]
+        case "MultiDiscrete":
+            return [True] * np.size(space.get("nvec", ()))
+        case "MultiBinary":
+            return [True] * int(np.prod(space.get("n", 0)))
+    raise UserError(f"{what} are {space['type']}. Actions must be Box, Discrete, MultiDiscrete or MultiBinary.")
 
 
 def _leaves(name: str, space: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:

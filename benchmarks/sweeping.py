@@ -5,6 +5,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import tdjepa_ray as tdj
 from benchmarks.processes import TDJEPA, tdjepa
 from benchmarks.suite import Bench, Table, training_rate
 
@@ -39,7 +40,7 @@ def planning(bench: Bench) -> Table:
 
 def demo(bench: Bench) -> Table:
     """tune_configs/demo.yaml left alone, and killed twice with SIGKILL"""
-    tables = []
+    tables, priced = [], tdj.sweep(CONFIGS / "demo.yaml", bench.scratch / "demo-0", dry_run=True).hours * 3600
     for kills in ((), (16, 38)):
         out, began = bench.scratch / f"demo-{len(kills)}", time.perf_counter()
         words = ["sweep", CONFIGS / "demo.yaml", "--out", out]
@@ -55,4 +56,5 @@ def demo(bench: Bench) -> Table:
         seconds = time.perf_counter() - began
         tdjepa("report", out)
         tables.append((out / "report.csv").read_bytes())
-        yield {"kills": len(kills), "seconds": f"{seconds:.0f}", "same report.csv": tables[-1] == tables[0]}
+        times = {"seconds": f"{seconds:.0f}", "priced at": f"{priced:.0f}"}
+        yield {"kills": len(kills), **times, "same report.csv": tables[-1] == tables[0]}

@@ -68,20 +68,21 @@ def _returns(states: np.ndarray, actions: np.ndarray, links: np.ndarray, sample:
     live = np.flatnonzero(ranges > 0)
     if len(live) < _FREEDOMS or np.linalg.eigvalsh(np.corrcoef(states[sample][:, live].T))[-_FREEDOMS] < 0.1:
         return links[:0]
-    scaled = states[:, live] / ranges[live]
-    searched = links[: 8 * _SAMPLE]
-    errors, usual = _errors(scaled, actions, sample, searched)
-    surprise = np.log1p(errors / (usual + 1e-3)).sum(1)
-    ends = scaled[searched[np.argsort(-surprise)[: min(_SUSPECTS, len(searched) // 10)]] + 1]
+
+    def surprises(steps: np.ndarray) -> np.ndarray:
+        errors, usual = _errors(states, actions, sample, steps)
+        return np.log1p(errors[:, live] / (usual + 1e-3 * ranges)[live]).sum(1)
+
+    surprise = surprises(searched := links[: 4 * _SAMPLE])
+    ends = states[searched[np.argsort(-surprise)[: min(_SUSPECTS, len(searched) // 10)]] + 1][:, live] / ranges[live]
     together = _within(ends[:, None] - ends, _AT_START)
     if together.sum(1).max() < 3:
         return links[:0]
-    offsets = scaled - np.median(ends[together[together.sum(1).argmax()]], axis=0)
+    offsets = states[:, live] / ranges[live] - np.median(ends[together[together.sum(1).argmax()]], axis=0)
     at_start = _within(offsets, _AT_START)
     arrivals = links[at_start[links + 1] & ~at_start[links]]
     jumps = arrivals[~_within(offsets[arrivals], _AWAY)]
-    errors, usual = _errors(scaled, actions, sample, jumps)
-    unexplained = jumps[np.log1p(errors / (usual + 1e-3)).sum(1) > np.median(surprise)]
+    unexplained = jumps[surprises(jumps) > np.median(surprise)]
     return unexplained if len(unexplained) >= max(3, 0.75 * len(arrivals)) else links[:0]
 
 

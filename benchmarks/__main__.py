@@ -55,6 +55,7 @@ LONG = {
     "finetuning": finetuning.finetuning,
     "time-to-score": scoring.time_to_score,
     "returns": scoring.returns,
+    "defaults": scoring.defaults,
     "soak": soak.soak,
     "compilation": updating.compilation,
     "sharing": updating.sharing,
@@ -66,6 +67,8 @@ parser.add_argument("names", nargs="*", help=f"by default {', '.join(BENCHMARKS)
 parser.add_argument("--peer", type=shlex.split, default=[], help="a command that times the authors' code")
 parser.add_argument("--methods", nargs="+", default=list(BUILT_IN), help="those in the table of methods")
 parser.add_argument("--runs", nargs="+", type=Path, default=[], help="those that `plan` scores")
+parser.add_argument("--data", nargs="+", type=Path, default=[], help="the datasets of `defaults`")
+parser.add_argument("--seeds", nargs="+", type=int, default=scoring.SEEDS[:3], help="of `defaults`")
 arguments = parser.parse_args()
 names, BENCHMARKS = arguments.names or list(BENCHMARKS), BENCHMARKS | LONG
 device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -75,7 +78,9 @@ if unknown := set(arguments.names) - set(BENCHMARKS):
 for name in names:
     print(f"\n## {name}: {BENCHMARKS[name].__doc__}\n", flush=True)
     with tempfile.TemporaryDirectory(prefix="tdjepa-bench-") as scratch:
-        bench = suite.Bench(Path(scratch), arguments.peer, device, arguments.methods, arguments.runs)
+        bench = suite.Bench(
+            Path(scratch), arguments.peer, device, arguments.methods, arguments.runs, arguments.data, arguments.seeds
+        )
         for number, row in enumerate(BENCHMARKS[name](bench)):
             if number == 0:
                 print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")

@@ -29,6 +29,8 @@ class Bench:
     device: str
     methods: list[str]
     runs: list[Path]
+    data: list[Path]
+    seeds: list[int]
 
     def cheetah(self, episodes: int) -> Path:
         tdjepa("data", "collect", "cheetah", "--episodes", episodes, "--out", self.scratch / "data")

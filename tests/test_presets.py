@@ -11,6 +11,7 @@ from toy import new_learner
 
 from tdjepa_ray.api.planning import situation_of
 from tdjepa_ray.config.presets import Situation
+from tdjepa_ray.config.traits import Traits
 from tdjepa_ray.domains import DOMAINS
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import BUILT_IN, method_class
@@ -65,7 +66,15 @@ def test_paper_is_the_authors_settings_on_every_domain(method):
         wanted = {key: value for key, value in expected(method, domain).items() if key in resolved}
         assert {key: resolved[key] for key in wanted} == wanted, domain
         unused_on_dmc = {"state_width", "flow_width", "flow_depth"}
-        unused = {"predictor_updates", "prediction_weight", "prediction_steps", "actor_gradient"} | unused_on_dmc
+        unused = {
+            "predictor_updates",
+            "task_successor_width",
+            "task_successor_depth",
+            "prediction_weight",
+            "prediction_steps",
+            "actor_gradient",
+        } | unused_on_dmc
+        assert resolved.pop("ensemble_size", 2) == 2
         assert resolved.pop("sharing", "critic") == "critic"
         assert (
             set(resolved) - set(wanted) <= {"seed", "clip", "precision", "compile", "memory", "window_reuse"} | unused
@@ -90,26 +99,24 @@ def test_paper_from_pixels_differs_only_where_the_authors_do(method, domain, cha
     assert dict(set(after) - set(before)) == changes | {"pixels": True}
 
 
-@pytest.mark.parametrize("domain", [*DOMAINS, None])
-def test_tuned_values_serve_only_the_domains_that_they_were_tuned_on(domain):
-    settings = method_class("td-jepa").resolve(situation_of("small", domain), {})
-    expected = (4000, 0.5) if domain in ("cheetah", "walker") else (7000, 0)
-    assert (settings.steps, settings.linear_z_probability) == expected
-
-
 @pytest.mark.parametrize("pixels", [False, True])
+@pytest.mark.parametrize("preset", ["small", "fast"])
 @pytest.mark.parametrize("method", BUILT_IN)
-def test_fast_is_the_same_on_every_domain_and_its_rates_fall_to_the_end(method, pixels):
+def test_only_paper_goes_by_the_domain_and_other_rates_fall_to_the_end(method, preset, pixels):
     resolve = method_class(method).resolve
-    [settings] = {resolve(situation_of("fast", domain, pixels), {}) for domain in [*DOMAINS, "Pendulum-v1"]}
+    [settings] = {resolve(situation_of(preset, domain, pixels), {}) for domain in [*DOMAINS, "Pendulum-v1"]}
     assert settings.decay_steps == settings.steps
-    assert resolve(situation_of("fast", None, pixels), {}) == settings.model_copy(update={"held_out": 0.05})
+    assert resolve(situation_of(preset, None, pixels), {}) == settings.model_copy(update={"held_out": 0.05})
 
 
+@pytest.mark.parametrize("preset", ["small", "fast"])
 @pytest.mark.parametrize("method", BUILT_IN)
-def test_every_method_clones_with_fast_on_narrow_data_only(method):
-    resolve = method_class(method).resolve
-    assert resolve(Situation("fast", narrow=True), {}).bc_weight > resolve(Situation("fast"), {}).bc_weight == 0
+def test_every_method_is_pulled_towards_logged_actions_by_how_narrow_they_are(method, preset):
+    def pull(spread):
+        data = Traits(10**6, 20, spread, half_life=4, episode_length=1000, terminal=False)
+        return method_class(method).resolve(Situation(preset, data=data), {}).bc_weight
+
+    assert [pull(spread) for spread in (0.17, 0.45, 0.54, 0.6)] == [3, 0.05, 0.025, 0]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +124,6 @@ def test_every_method_clones_with_fast_on_narrow_data_only(method):
     [
         ("fb", Situation("small"), {"steps": "2e4"}, 20_000),
         ("td-jepa", Situation("fast"), {"steps": 1}, 1),
-        ("td-jepa", Situation("small", "cheetah"), {"steps": 8000}, 6000),  # they end at three quarters of the run
         ("td-jepa", Situation("paper"), {"steps": 8000}, 0),
         ("td-jepa", Situation("fast"), {"steps": 8000, "decay_steps": 500}, 500),
         ("td-jepa", Situation("fast"), {"steps": 8000, "decay_steps": 0}, 0),
@@ -168,7 +174,7 @@ def test_each_network_learns_at_its_rate(method, rates):
 
 def test_weights_start_orthogonal_with_the_gain_of_their_kind():
     method = method_class("td-jepa")
-    agent = method.fresh(method.resolve(Situation(), {}), 5, 2, seed=0)
+    agent = method.fresh(method.resolve(Situation(), {"ensemble_size": 2}), 5, 2, seed=0)
     for network, gain in ((agent.actor, 1.0), (agent.successor, 2**0.5)):
         joined = torch.cat([network.join.p.weight, network.join.q.weight], dim=-2)
         for weight in (network.embed_p.layers[0].weight, joined, network.body[-1].weight):

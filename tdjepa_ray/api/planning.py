@@ -20,7 +20,7 @@ from tdjepa_ray.runs.identity import method_digest, training_changes
 from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.runtime.job import Job
 from tdjepa_ray.storage import Location
-from tdjepa_ray.training.coverage import has_terminals, is_narrow
+from tdjepa_ray.training.traits import traits_of
 from tdjepa_ray.versions import installed_versions
 
 
@@ -96,7 +96,7 @@ def merge_settings(options: Mapping[str, Any], settings: Mapping[str, Any] | Non
 
 def situation_of(preset: str, domain: str | None, pixels: bool = False) -> Situation:
     ogbench = domain in domains.DOMAINS and domains.DOMAINS[domain].suite == "ogbench"
-    return Situation(preset, domain, ogbench and preset != "fast", pixels)  # `fast` is the same in every suite
+    return Situation(preset, domain, ogbench and preset == "paper", pixels)
 
 
 def _new(dataset: Dataset, method: str, preset: str, explicit: Mapping[str, Any]) -> RunConfig:
@@ -107,7 +107,7 @@ def _new(dataset: Dataset, method: str, preset: str, explicit: Mapping[str, Any]
     if not pixels and "observation" not in columns:
         raise UserError(f"{dataset.folder} has only frames, so pixels=false is not possible. Leave it out.")
     situation = situation_of(preset, domain, pixels)
-    situation = replace(situation, narrow=situation.fast and is_narrow(dataset), terminal=has_terminals(dataset))
+    situation = replace(situation, data=None if situation.paper else traits_of(dataset))
     settings, data = resolve(situation, explicit), DataFacts.of(dataset)
     dataset.lengths(settings.episodes)
     if pixels and data.frame_shape:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tdjepa_ray.errors import UserError
+from tdjepa_ray.methods import own
 from tdjepa_ray.planning import stored
 from tdjepa_ray.planning.accuracy import accuracy
 from tdjepa_ray.policy.tasks import Tasks
@@ -16,6 +17,7 @@ from tdjepa_ray.runtime.job import Job, Request
 from tdjepa_ray.training.health import alarms
 
 logger = logging.getLogger(__name__)
+_FROM_THE_DATA = ("steps", "discount", "actor", "bc_weight")
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,10 @@ def carry_out(job: Job, request: Request, address: str | None, on_gpu: Callable[
     with connect(address, dashboard=True):
         if on_gpu and learner_bundle(request)["GPU"]:
             job = on_gpu()
-            preset, cloning = job.run.config.preset, job.run.config.settings["bc_weight"]
-            logger.info("The cluster has a GPU, so the preset is %s, with bc_weight=%g for this data.", preset, cloning)
+            logger.info("The cluster has a GPU, so the preset is %s.", job.run.config.preset)
             check_batch(job.run.config, request.learners)
+        chosen = ", ".join(f"{key}={job.run.config.settings[key]}" for key in _FROM_THE_DATA)
+        logger.info("Training %s at %s, with %s.", own.short_name(job.run.config.method), job.run.config.preset, chosen)
         training.train(job, request)
     return _conclude(job)
 

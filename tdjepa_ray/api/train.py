@@ -18,6 +18,7 @@ from tdjepa_ray.runtime.job import Request
 from tdjepa_ray.storage import Location, Where
 
 _QUICKSTART_DOMAIN, _QUICKSTART_EPISODES = "cheetah", 1000
+_QUICKSTART_STEPS = 4000  # a third of what so much data gets, to be quick
 
 
 def train(
@@ -62,10 +63,13 @@ def quickstart(
 ) -> TrainResult:
     """Collect reward-free cheetah data into `out`/data, then train and evaluate TD-JEPA in `out`/run."""
     folder = Location.of(out)
-    method_class("td-jepa").resolve(Situation(), merge_settings({"seed": seed}, set))
+    explicit = merge_settings({"seed": seed}, set)
+    method_class("td-jepa").resolve(Situation(), explicit)
+    if not (folder / "run" / CONFIG).exists():
+        explicit.setdefault("steps", _QUICKSTART_STEPS)
 
     from tdjepa_ray.runtime.cluster import connect
 
     with connect(address, dashboard=True):
         collect(_QUICKSTART_DOMAIN, _QUICKSTART_EPISODES, folder / "data", seed=seed)
-        return train(folder / "data", folder / "run", preset="small", seed=seed, set=set)
+        return train(folder / "data", folder / "run", preset="small", set=explicit)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tdjepa_ray.config.traits import Traits
 from tdjepa_ray.errors import unknown
 
 PRESETS = ("small", "fast", "paper")
@@ -10,14 +11,13 @@ PRESETS = ("small", "fast", "paper")
 
 @dataclass(frozen=True)
 class Situation:
-    """All that a default may depend on. Data of no known domain gets DMC's values."""
+    """All that a default may depend on. Only `paper` goes by the domain, and gives an unknown one DMC's values."""
 
     preset: str = "small"
     domain: str | None = None
     ogbench: bool = False
     pixels: bool = False
-    narrow: bool = False  # the data tried few actions in each state
-    terminal: bool = False  # it has terminal states
+    data: Traits | None = None  # if it is at hand
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
@@ -31,7 +31,14 @@ class Situation:
     def fast(self) -> bool:
         return self.preset == "fast"
 
+    @property
+    def narrow(self) -> bool:
+        return self.data is not None and self.data.narrow
+
     def by_suite[T](self, dmc: T, navigation: T, manipulation: T) -> T:
+        """Outside `paper`, narrow data gets the value that the paper has for its narrowest."""
+        if not self.paper:
+            return manipulation if self.narrow else dmc
         if not self.ogbench:
             return dmc
         return navigation if str(self.domain).startswith("antmaze") else manipulation
@@ -40,12 +47,20 @@ class Situation:
 def preset_values(situation: Situation) -> dict[str, Any]:
     """A value for every shared setting that has no default. Each method takes those that it has."""
     values = {"pixels": situation.pixels, "held_out": 0.0 if situation.domain else 0.05}
-    if situation.terminal and not situation.paper:
-        values["constant_z_probability"] = 0.25
-    if situation.fast:
-        return values | _FAST | (_FAST_NARROW if situation.narrow else {}) | (_FAST_PIXELS if situation.pixels else {})
-    values |= _paper(situation)
-    return values if situation.paper else values | _SMALL | (_SMALL_PIXELS if situation.pixels else {})
+    if situation.paper:
+        return values | _paper(situation)
+    usual, from_pixels = (_FAST, _FAST_PIXELS) if situation.fast else (_SMALL, _SMALL_PIXELS)
+    return values | usual | _from_data(situation) | (from_pixels if situation.pixels else {})
+
+
+def _from_data(situation: Situation) -> dict[str, Any]:
+    if (data := situation.data) is None:
+        return {}
+    values = {"discount": data.discount} | (_NARROW if data.narrow else {"bc_weight": data.gentle_pull})
+    values |= {"constant_z_probability": 0.25} if data.terminal else {}
+    return (
+        values if situation.fast or situation.pixels else values | dict.fromkeys(("steps", "decay_steps"), data.steps)
+    )
 
 
 def _paper(situation: Situation) -> dict[str, Any]:
@@ -107,8 +122,7 @@ _PAPER_OGBENCH: dict[str, Any] = {
     "actor_depth": 2,
 }
 
-# The kind of actor, its input and its cloning weight stay the suite's.
-_SMALL: dict[str, Any] = {
+_SMALL: dict[str, Any] = _PAPER_DMC | {
     "steps": 7000,
     "eval_every": 1000,
     "checkpoint_every": 1000,
@@ -123,6 +137,7 @@ _SMALL: dict[str, Any] = {
     "flow_learning_rate": 3e-3,
     "decay_steps": 7000,
     "adam_beta2": 0.99,
+    "bc_weight": 0.0,
     "saturation_weight": 0.03,
     "standardise": True,
     "state_size": 32,
@@ -169,6 +184,6 @@ _FAST: dict[str, Any] = _PAPER_DMC | {
     "actor_width": 512,
 }
 
-_FAST_NARROW: dict[str, Any] = {"actor": "flow", "actor_input": "trunk", "bc_weight": 3.0, "batch_size": 256}
+_NARROW: dict[str, Any] = {"actor": "flow", "actor_input": "trunk", "bc_weight": 3.0, "batch_size": 256}
 
 _FAST_PIXELS: dict[str, Any] = {"batch_size": 256, "eval_episodes": 4}

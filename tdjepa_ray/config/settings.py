@@ -105,6 +105,7 @@ class SuccessorSettings(Settings):
     task_size: Size = Field(description="d, the size of ψ and z")
     successor_width: Width = Field(description="w of the successor networks and other predictors")
     successor_depth: Depth = Field(description="L of the successor networks and other predictors")
+    ensemble_size: int = Field(2, ge=1, le=16, description="members of each successor network")
     actor_input: Literal["state_head", "trunk"] = Field(description="the actor reads φ, or what φ reads")
 
 

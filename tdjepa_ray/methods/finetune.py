@@ -28,7 +28,7 @@ VARIANTS = {
     "scratch": ((), ()),
 }
 _SHAPES = ("pixels", "frame_stack", "standardise", "actor", "actor_input", "state_encoder", "task_size")
-_SHAPE_ENDINGS = ("_width", "_depth", "_channels", "_halvings", "trunk_size", "state_size")
+_SHAPE_ENDINGS = ("_width", "_depth", "_channels", "_halvings", "trunk_size", "state_size", "ensemble_size")
 
 
 class FinetuneSettings(SingleTaskSettings, StateHeadSettings, SuccessorSettings):
@@ -101,7 +101,8 @@ class Finetune(SingleTaskAgent):
         if s.state_encoder and not s.shares_head:
             head, x = self._state_head()
             self.add("state_head", head, rate, target=True)
-        self.add("successor", Successor(x, actions, d, s.successor_width, s.successor_depth, d), s.learning_rate, True)
+        successor = Successor(x, actions, d, s.successor_width, s.successor_depth, d, s.ensemble_size)
+        self.add("successor", successor, s.learning_rate, target=True)
         self.policy = add_actor(self, o, lambda e: TwoStream(o + e, o + d + e, s.actor_width, s.actor_depth, actions))
         self.register_buffer("z", torch.ones(d))
         self.register_buffer("largest_reward", torch.ones(()))

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from tdjepa_ray.config.presets import Situation
-from tdjepa_ray.config.settings import RegularisedSettings, Weight
+from tdjepa_ray.config.settings import Depth, RegularisedSettings, Weight, Width
 from tdjepa_ray.methods.agent import Term
 from tdjepa_ray.methods.losses import orthonormality, squared_distance
 from tdjepa_ray.methods.zero_shot import Step, ZeroShotAgent
@@ -13,30 +13,27 @@ from tdjepa_ray.methods.zero_shot import Step, ZeroShotAgent
 
 class TdJepaSettings(RegularisedSettings):
     state_ortho_weight: Weight = Field(description="λ_φ, the weight of R(φ)")
+    task_successor_width: Width | None = Field(None, description="w of T_ψ; none: that of T")
+    task_successor_depth: Depth | None = Field(None, description="L of T_ψ; none: that of T")
 
 
 def family_defaults(situation: Situation) -> dict[str, Any]:
     """What TD-JEPA shares with its symmetric variants."""
-    return {"ortho_weight": situation.by_suite(0.1, 1.0, 1.0), "whiten_goal_z": situation.ogbench}
+    return {"ortho_weight": situation.by_suite(0.1, 1.0, 1.0), "whiten_goal_z": situation.by_suite(False, True, True)}
 
 
-# For `small` from states. They serve only where they were found, since they lose on pointmass and quadruped.
-_TUNED_ON = ("cheetah", "walker")
-TUNED: dict[str, Any] = {
-    "steps": 4000,
-    "decay_steps": 3000,
-    "target_rate": 0.08,
-    "learning_rate": 4e-3,
-    "task_learning_rate": 3e-4,
-    "state_learning_rate": 6e-3,
-    "actor_learning_rate": 3e-3,
+# For `small` from states that are not narrow data. T_ψ only shapes ψ, so it can be small.
+_SMALL: dict[str, Any] = {
+    "target_rate": 0.05,
+    "task_learning_rate": 5e-4,
     "successor_width": 192,
-    "task_depth": 1,
+    "ensemble_size": 1,
+    "task_successor_width": 32,
+    "task_successor_depth": 0,
     "ortho_weight": 0.5,
     "state_ortho_weight": 0.5,
-    "noise_scale": 0.1,
-    "goal_z_probability": 0.4,
-    "linear_z_probability": 0.5,
+    "noise_scale": 0.15,
+    "linear_z_probability": 0.25,
 }
 
 
@@ -46,16 +43,15 @@ class TdJepa(ZeroShotAgent):
     @classmethod
     def defaults(cls, situation: Situation) -> dict[str, Any]:
         values = family_defaults(situation) | {"state_ortho_weight": situation.by_suite(0.1, 1.0, 1.0)}
-        if situation.paper or situation.ogbench or situation.pixels:
+        if situation.paper or situation.pixels:
             return values
-        return (
-            values | {"inference": "weighted"} | (TUNED if situation.domain in _TUNED_ON and not situation.fast else {})
-        )
+        return values | {"inference": "weighted"} | ({} if situation.fast or situation.narrow else _SMALL)
 
     def build(self) -> None:
         super().build()
-        network = self.new_successor(self.settings.task_size, self.state_size)
-        self.successor_2 = self.add("successor_2", network, self.settings.learning_rate, target=True)  # the paper's T_ψ
+        s = self.settings
+        network = self.new_successor(s.task_size, self.state_size, s.task_successor_width, s.task_successor_depth)
+        self.successor_2 = self.add("successor_2", network, s.learning_rate, target=True)  # the paper's T_ψ
 
     def terms(self, step: Step) -> dict[str, Term]:
         next_task = self.task_target(step.next_seen)

@@ -76,9 +76,10 @@ class ZeroShotAgent(Agent):
         s = self.settings
         return Head(self.observation_size, s.task_width, s.task_depth, s.task_size, projected=not self.centred)
 
-    def new_successor(self, inputs: int, outputs: int) -> Successor:
+    def new_successor(self, inputs: int, outputs: int, width: int | None = None, depth: int | None = None) -> Successor:
         s = self.settings
-        return Successor(inputs, self.action_size, s.task_size, s.successor_width, s.successor_depth, outputs)
+        width, depth = width or s.successor_width, s.successor_depth if depth is None else depth
+        return Successor(inputs, self.action_size, s.task_size, width, depth, outputs, s.ensemble_size)
 
     def _add_state_encoder(self) -> int:
         """Add φ and its trunk, and return its output size."""

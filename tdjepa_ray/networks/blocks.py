@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tdjepa_ray.networks.layers import Affine, Layer, Norm, fill_orthogonal
+from tdjepa_ray.networks.layers import MEMBERS, Affine, Ensemble, Layer, Norm, fill_orthogonal
 
 
 def project(x: Tensor) -> Tensor:
@@ -16,7 +16,9 @@ def project(x: Tensor) -> Tensor:
     return x * (math.sqrt(x.shape[-1]) / torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp_min(1e-12))
 
 
-def _chain(sizes: Sequence[int], ensemble: bool, reads_input: bool = True, gives_output: bool = True) -> nn.ModuleList:
+def _chain(
+    sizes: Sequence[int], ensemble: Ensemble, reads_input: bool = True, gives_output: bool = True
+) -> nn.ModuleList:
     """Affine layers through `sizes`. Those at a network's edge are not hidden, and so keep their precision."""
     edges = {0} if reads_input else set()
     edges |= {len(sizes) - 2} if gives_output else set()
@@ -27,7 +29,7 @@ class Head(nn.Module):
     """Lin(w), LN, tanh, [Lin(w), ReLU]×(L−1), Lin(n), Π. With L = 0 it is Lin(n), Π."""
 
     def __init__(
-        self, inputs: int, width: int, depth: int, outputs: int, ensemble: bool = False, projected: bool = True
+        self, inputs: int, width: int, depth: int, outputs: int, ensemble: Ensemble = False, projected: bool = True
     ) -> None:
         super().__init__()
         self.projected = projected
@@ -50,7 +52,7 @@ class Plain(nn.Module):
         width: int,
         depth: int,
         outputs: int,
-        ensemble: bool = False,
+        ensemble: Ensemble = False,
         activation: Callable[[Tensor], Tensor] = functional.relu,
         normed: bool = False,
     ) -> None:
@@ -70,7 +72,7 @@ class Plain(nn.Module):
 class Embed(nn.Module):
     """Lin(w), LN, tanh, Lin(w/2), ReLU."""
 
-    def __init__(self, inputs: int, width: int, ensemble: bool) -> None:
+    def __init__(self, inputs: int, width: int, ensemble: Ensemble) -> None:
         super().__init__()
         self.layers = _chain([inputs, width, width // 2], ensemble, gives_output=False)
         self.norm = Norm(width, ensemble)
@@ -82,7 +84,7 @@ class Embed(nn.Module):
 class Join(Layer):
     """One affine layer on p ‖ q, kept as two halves so that the half for q can be computed once and used twice."""
 
-    def __init__(self, half: int, outputs: int, ensemble: bool, hidden: bool) -> None:
+    def __init__(self, half: int, outputs: int, ensemble: Ensemble, hidden: bool) -> None:
         super().__init__()
         self.p = Affine(half, outputs, ensemble, hidden, bias=False)
         self.q = Affine(half, outputs, ensemble, hidden)
@@ -98,7 +100,7 @@ class Join(Layer):
 class TwoStream(nn.Module):
     """Embed(p) ‖ Embed(q), [Lin(w), ReLU]×L, Lin(n)."""
 
-    def __init__(self, p: int, q: int, width: int, depth: int, outputs: int, ensemble: bool = False) -> None:
+    def __init__(self, p: int, q: int, width: int, depth: int, outputs: int, ensemble: Ensemble = False) -> None:
         super().__init__()
         sizes = [*[width] * depth, outputs]
         self.embed_p = Embed(p, width, ensemble)
@@ -123,8 +125,10 @@ class TwoStream(nn.Module):
 class Successor(TwoStream):
     """T(x, a, z), an ensemble with p = x ‖ a and q = x ‖ z."""
 
-    def __init__(self, features: int, actions: int, tasks: int, width: int, depth: int, outputs: int) -> None:
-        super().__init__(features + actions, features + tasks, width, depth, outputs, ensemble=True)
+    def __init__(
+        self, features: int, actions: int, tasks: int, width: int, depth: int, outputs: int, members: int = MEMBERS
+    ) -> None:
+        super().__init__(features + actions, features + tasks, width, depth, outputs, members)
 
     def forward(self, x: Tensor, action: Tensor, z: Tensor) -> Tensor:  # type: ignore[override]
         return self.predict(x, action, self.task_context(x, z))

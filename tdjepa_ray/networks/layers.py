@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 MEMBERS = 2
+Ensemble = int  # its members. False: no ensemble. True: `MEMBERS`.
 ALIGNMENT = {"cuda": 8}  # by device: tensor cores have their fast kernels only for sizes that are multiples of this
 
 
@@ -31,9 +32,9 @@ class Affine(Layer):
     W is stored as [in, out], the layout in which a batched product returns its gradient.
     """
 
-    def __init__(self, inputs: int, outputs: int, ensemble: bool, hidden: bool = False, bias: bool = True) -> None:
+    def __init__(self, inputs: int, outputs: int, ensemble: Ensemble, hidden: bool = False, bias: bool = True) -> None:
         super().__init__()
-        members = (MEMBERS,) if ensemble else ()
+        members = _members(ensemble)
         self.ensemble, self.hidden = ensemble, hidden
         self.weight = nn.Parameter(torch.zeros(*members, inputs, outputs))
         self.bias = nn.Parameter(torch.zeros(*members, outputs)) if bias else None
@@ -54,7 +55,7 @@ class Affine(Layer):
         weight = self.weight.detach() if frozen else self.weight
         outputs, dtype = weight.shape[-1], self.product_dtype
         x, weight = aligned(x.to(dtype), -1), aligned(weight.to(dtype), -1, -2)
-        product = torch.bmm(x.expand(MEMBERS, -1, -1), weight) if self.ensemble else torch.mm(x, weight)
+        product = torch.bmm(x.expand(len(weight), -1, -1), weight) if self.ensemble else torch.mm(x, weight)
         if product.shape[-1] != outputs:
             product = product[..., :outputs].contiguous()
         # Compiled, the sum joins the pointwise kernel that follows. `baddbmm` would first write `start` to every row.
@@ -64,9 +65,9 @@ class Affine(Layer):
 class Norm(nn.Module):
     """Layer normalisation, in float32."""
 
-    def __init__(self, size: int, ensemble: bool) -> None:
+    def __init__(self, size: int, ensemble: Ensemble) -> None:
         super().__init__()
-        members = (MEMBERS,) if ensemble else ()
+        members = _members(ensemble)
         self.ensemble = ensemble
         self.scale = nn.Parameter(torch.ones(*members, size))
         self.shift = nn.Parameter(torch.zeros(*members, size))
@@ -83,6 +84,10 @@ class Norm(nn.Module):
     def squash(self, x: Tensor, frozen: bool = False) -> Tensor:
         """tanh(LN(x)), as 2·σ(2·LN(x)) − 1: torch's tanh is several times slower than its sigmoid on a CPU."""
         return self(x, frozen, gain=2.0).sigmoid_().mul(2).sub_(1)
+
+
+def _members(ensemble: Ensemble) -> tuple[int, ...]:
+    return (MEMBERS if ensemble is True else ensemble,) if ensemble else ()
 
 
 def aligned(x: Tensor, *dims: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""What `cube-single` allows: its scripted expert and cloners of its scripted data, scored as agents are."""
+"""What `cube-single` allows: its scripted expert and a cloner of its scripted data, scored as agents are."""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -19,14 +19,14 @@ from tdjepa_ray.evaluation.rollouts import score
 from tdjepa_ray.policy.tasks import Tasks
 
 DOMAIN = DOMAINS["cube-single"]
-EPISODES, UPDATES, BATCH, WIDTH, SCORED = 120, 12_000, 256, 256, 10
+EPISODES, UPDATES, BATCH, WIDTH, SCORED = 25, 12_000, 256, 256, 10
 EFFECTOR, CUBE = slice(12, 15), slice(19, 22)  # in an observation
 CENTRE, SCALE = np.array([0.425, 0, 0]), 10  # of those positions
 Act = Callable[[np.ndarray], np.ndarray]
 
 
 def cube(bench: Bench) -> Table:
-    """successes on `cube-single` of its scripted expert, and of cloners of self-collected data; about 10 minutes"""
+    """successes on `cube-single` of its scripted expert, and of a cloner of self-collected data; about 6 minutes"""
     tdjepa(
         "data", "collect", DOMAIN.name, "--explorer", "scripted", "--episodes", EPISODES, "--out", bench.scratch / "d"
     )
@@ -38,9 +38,8 @@ def cube(bench: Bench) -> Table:
 def table(observations: np.ndarray, actions: np.ndarray) -> Table:
     """For episodes [n, steps + 1, ·]."""
     yield _row("the scripted expert", _expert)
-    places = observations[..., CUBE]
-    for name, goals in {"where the cube is next put down": _resting, "the cube 1 to 100 steps on": _ahead}.items():
-        yield _row(f"a cloner, given {name}", _cloner(observations[:, :-1], actions[:, :-1], goals(places)[:, :-1]))
+    cloner = _cloner(observations[:, :-1], actions[:, :-1], _resting(observations[..., CUBE])[:, :-1])
+    yield _row("a cloner, given where the cube is next put down", cloner)
 
 
 def _row(name: str, policy_for: Callable[[np.ndarray], Act]) -> dict[str, object]:
@@ -94,11 +93,6 @@ def _resting(places: np.ndarray) -> np.ndarray:
         lands = lifted[:, step] & ~lifted[:, step + 1]
         goals[:, step] = np.where(lands[:, None], places[:, step + 1], goals[:, step + 1])
     return goals
-
-
-def _ahead(places: np.ndarray) -> np.ndarray:
-    steps = np.arange(places.shape[1]) + np.random.default_rng(0).integers(1, 101, places.shape[:2])
-    return np.take_along_axis(places, steps.clip(max=places.shape[1] - 1)[..., None], axis=1)
 
 
 def _cloner(observations: np.ndarray, actions: np.ndarray, goals: np.ndarray) -> Callable[[np.ndarray], Act]:

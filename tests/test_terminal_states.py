@@ -30,6 +30,8 @@ def test_only_data_with_terminal_states_trains_on_the_constant_and_infers_that_v
     for value in (3, -3):
         z = agent.infer("", np.full(len(agent.sample["action"]), float(value)), 0)
         np.testing.assert_allclose(z, np.sign(value) * constant, atol=1e-5)
+    agent.network.mean.zero_()  # as in the evaluation at step 0
+    assert np.isfinite(agent.infer("", np.ones(len(agent.sample["action"])), 0)).all()
 
 
 @pytest.mark.slow

@@ -33,7 +33,9 @@ def scaled_z(
     if agent.inference == "average" and not weighted:
         z = reward @ features / len(reward)
     elif weighted and agent.learns_constant and not endless:
-        constant = constant_z(agent.mean, agent.moment)[0].double().numpy()  # the one that it was trained with
+        # The one that it was trained with. Before the first update there is no running mean.
+        mean = agent.mean if agent.mean.any() else torch.from_numpy(features.mean(0)).float()
+        constant = constant_z(mean, agent.moment)[0].double().numpy()
         z = reward.mean() * constant / (features @ constant).mean()
         z = z + regression(features, reward, centred=True, weighted=True) if np.ptp(reward) else z
     else:

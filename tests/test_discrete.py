@@ -27,7 +27,7 @@ def tank_log(rows=2000):
     level = np.zeros(rows)
     for k in range(rows - 1):
         level[k + 1] = 0.9 * level[k] + (1, -1, 0)[mode[k]] + 0.02 * valve[k] + 0.2 * relay[k]
-    return {"level": level, "mode": np.array(MODES)[mode], "valve": valve, "relay": relay, "reward": level}
+    return {"level": level, "mode": np.array(MODES)[mode], "valve": valve, "relay": relay, "reward": -level}
 
 
 @pytest.fixture(scope="module")
@@ -185,11 +185,10 @@ def test_every_command_takes_cart_pole(cluster, tdjepa, tmp_path):
 
 
 @pytest.mark.slow
-def test_unordered_modes_are_learned_beside_a_continuous_entry(tank):
-    agent, _ = trained(tank, steps=600, batch_size=128, discount=0.9)
-    for sign, mode, relay in ((1, MODES[0], 1), (-1, MODES[1], 0)):
-        policy = agent.policy(reward=lambda batch, sign=sign: sign * batch["level"], refine=False)
-        actions = policy(agent.sample["observation"])
-        assert np.mean(actions[:, 0] == mode) > 0.9
-        assert np.mean(actions[:, 2] == relay) > 0.7
-        assert sign * (actions[:, 1].mean() - 5) > 1
+def test_the_actor_learns_the_middle_mode_beside_a_continuous_entry(tank):
+    """With the true reward, so that the actor is judged and not the features."""
+    agent, _ = trained(tank, "td3", steps=1500, batch_size=128, discount=0.9)
+    actions = agent.policy()(agent.sample["observation"])
+    assert np.mean(actions[:, 0] == MODES[1]) > 0.9
+    assert np.mean(actions[:, 2] == 0) > 0.7
+    assert actions[:, 1].mean() < 4

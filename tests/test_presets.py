@@ -112,11 +112,12 @@ def test_only_paper_goes_by_the_domain_and_other_rates_fall_to_the_end(method, p
 @pytest.mark.parametrize("preset", ["small", "fast"])
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_every_method_is_pulled_towards_logged_actions_by_how_narrow_they_are(method, preset):
-    def pull(spread):
-        data = Traits(10**6, 20, spread, half_life=4, episode_length=1000, terminal=False)
+    def pull(spread, actions=6):
+        data = Traits(10**6, 20, spread, half_life=4, episode_length=1000, terminal=False, actions=actions)
         return method_class(method).resolve(Situation(preset, data=data), {}).bc_weight
 
     assert [pull(spread) for spread in (0.17, 0.45, 0.54, 0.6)] == [3, 0.05, 0.025, 0]
+    assert [pull(0.45, actions) for actions in (2, 4, 12)] == [0, 0.025, 0.05]
 
 
 @pytest.mark.parametrize(

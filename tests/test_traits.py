@@ -52,10 +52,10 @@ def test_the_half_life_is_that_of_the_states_whatever_their_units_and_episodes(k
 @pytest.mark.parametrize(
     ("traits", "discount", "steps"),
     [
-        (Traits(10**6, 23, 0.5, 4, 1000, False), 0.98, 12_000),
-        (Traits(10**6, 6, 0.5, 16, 1000, False), 0.99, 10_000),
-        (Traits(25_000, 12, 0.5, 16, 50, False), 0.96, 3000),  # no further ahead than half an episode
-        (Traits(25_000, 5, 0.5, 4, 20, True), 0.98, 3000),  # unless episodes are short because they fail
+        (Traits(10**6, 23, 0.5, 4, 1000, False, 2), 0.98, 12_000),
+        (Traits(10**6, 6, 0.5, 16, 1000, False, 2), 0.99, 10_000),
+        (Traits(25_000, 12, 0.5, 16, 50, False, 2), 0.96, 3000),  # no further ahead than half an episode
+        (Traits(25_000, 5, 0.5, 4, 20, True, 1), 0.98, 3000),  # unless episodes are short because they fail
     ],
 )
 def test_the_discount_follows_the_time_scale_and_the_steps_the_amount(traits, discount, steps):

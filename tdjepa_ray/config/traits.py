@@ -6,6 +6,7 @@ from dataclasses import dataclass
 _NARROW_BELOW, _NARROW_WITHOUT_STATES = 0.3, 0.5
 _GENTLE_PULL, _BROAD_FROM, _FADE = 0.05, 0.56, 0.04
 _SHORTEST_HORIZON, _LONGEST_HORIZON, _HALF_LIVES = 50, 100, 8
+_FEW_ACTIONS, _MANY_ACTIONS = 2, 6
 _FEWEST_STEPS, _MOST_STEPS = 3000, 12_000
 
 
@@ -17,6 +18,7 @@ class Traits:
     half_life: int | None
     episode_length: float
     terminal: bool  # it has terminal states
+    actions: int
 
     @property
     def narrow(self) -> bool:
@@ -25,8 +27,12 @@ class Traits:
 
     @property
     def gentle_pull(self) -> float:
-        """The `bc_weight` for data that is not narrow. It fades out where actions are as broad as noise."""
-        return round(_GENTLE_PULL * min(max((_BROAD_FROM - self.action_spread) / _FADE, 0), 1), 3)
+        """The `bc_weight` for data that is not narrow. It fades where actions are as broad as noise, or few."""
+        shares = (
+            (_BROAD_FROM - self.action_spread) / _FADE,
+            (self.actions - _FEW_ACTIONS) / (_MANY_ACTIONS - _FEW_ACTIONS),
+        )
+        return round(_GENTLE_PULL * math.prod(min(max(share, 0), 1) for share in shares), 3)
 
     @property
     def discount(self) -> float:

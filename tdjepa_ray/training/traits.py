@@ -26,6 +26,7 @@ def traits_of(dataset: Dataset) -> Traits:
             half_life=half_life(shards) if has_states else None,
             episode_length=manifest.transitions / manifest.episodes,
             terminal=any(rows["terminated"].any() for rows in shards),
+            actions=len(manifest.action_low),
         )
     return _known[key]
 

@@ -181,7 +181,7 @@ def test_an_export_opens_no_connection_and_leaves_nothing_at_home(cheetah_run, t
     )
     (home := tmp_path / "home").mkdir()
     watch = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect", "-o", tmp_path / "calls"]
-    prompt = ["prompt", cheetah_run, "--task", "run", "--out", tmp_path / "run.onnx"]
+    prompt = ["prompt", cheetah_run, "--task", "run", "--force", "--out", tmp_path / "run.onnx"]
     fonts = f"MPLCONFIGDIR={tmp_path / 'matplotlib'}"  # its list of fonts, for the forecast's picture
     code, output = Command(
         *ISOLATED, *watch, "env", "-u", "ORT_DISABLE_TELEMETRY", fonts, *TDJEPA, *prompt, HOME=home

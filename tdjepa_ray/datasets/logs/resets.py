@@ -74,7 +74,9 @@ def _returns(states: np.ndarray, actions: np.ndarray, links: np.ndarray, sample:
         return np.log1p(errors[:, live] / (usual + 1e-3 * ranges)[live]).sum(1)
 
     surprise = surprises(searched := links[: 4 * _SAMPLE])
-    ends = states[searched[np.argsort(-surprise)[: min(_SUSPECTS, len(searched) // 10)]] + 1][:, live] / ranges[live]
+    ranked: np.ndarray = searched[np.argsort(-surprise)]  # in one expression, this indexing takes mypy minutes
+    suspects: np.ndarray = states[ranked[: min(_SUSPECTS, len(searched) // 10)] + 1]
+    ends: np.ndarray = suspects[:, live] / ranges[live]
     together = _within(ends[:, None] - ends, _AT_START)
     if together.sum(1).max() < 3:
         return links[:0]

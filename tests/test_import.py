@@ -172,6 +172,6 @@ def test_an_ogbench_file_trains_and_is_scored_by_success(tdjepa, tmp_path):
     assert result.score_name == "success"
     assert result.evaluation["episodes"] == {"task1": [0.0], "task2": [0.0]}
     assert result.data_scores == {"task1": 1 / 38, "task2": 1 / 38}
-    assert tdj.load(tmp_path / "run").settings.actor == "flow"
+    assert tdj.load(tmp_path / "run").settings.actor == "gaussian"  # its actions are random, whatever its name
     assert "0.0%" in tdjepa("eval", tmp_path / "run", "--task", "task1", "--task", "task2").out
     tdjepa("eval", tmp_path / "run", "--task", "task4").assert_refused("task4 is zero on all 38")

@@ -23,7 +23,7 @@ from tdjepa_ray.runtime.searching import RivalsAsha
 from tdjepa_ray.storage import Location
 
 AS_THE_FIXTURE = tiny() | {"steps": 60, "eval_every": 30, "checkpoint_every": 20}
-USUAL_RATE = 4e-3
+USUAL_RATE = 3e-3
 
 
 @pytest.fixture

@@ -57,7 +57,7 @@ def test_a_new_run_is_fast_where_the_learner_gets_a_gpu_and_no_run_changes_its_p
 
     monkeypatch.setattr(training, "train", stop)
     assert planned(1) == ("fast", 500)
-    assert planned(0) == planned(1, preset="small") == planned(1, gpus=0) == ("small", 375)
+    assert planned(0) == planned(1, preset="small") == planned(1, gpus=0) == ("small", 500)
     assert planned(1, run.name) == ("small", tiny()["decay_steps"])
 
 

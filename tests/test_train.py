@@ -246,7 +246,7 @@ def test_a_mistake_is_refused_and_leaves_no_run(train, tmp_path, options, words)
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--set", "discount=0.5"], ["discount was 0.99 and would be 0.5"]),
+        (["--set", "discount=0.5"], ["discount was 0.98 and would be 0.5"]),
         (["--seed", 1], ["seed was 0"]),
         (["--method", "fb"], ["method was td-jepa"]),
         (["--preset", "paper"], ["preset was small"]),

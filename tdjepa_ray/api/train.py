@@ -10,7 +10,8 @@ from tdjepa_ray.api.planning import merge_settings, plan_training, with_preset
 from tdjepa_ray.api.running import TrainResult, carry_out
 from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.datasets.dataset import Dataset
-from tdjepa_ray.methods import Method, method_class
+from tdjepa_ray.methods import Method
+from tdjepa_ray.methods.td_jepa import TdJepa
 from tdjepa_ray.policy.rewards import Rewards
 from tdjepa_ray.policy.tasks import Names
 from tdjepa_ray.runs.run import CONFIG
@@ -18,7 +19,20 @@ from tdjepa_ray.runtime.job import Request
 from tdjepa_ray.storage import Location, Where
 
 _QUICKSTART_DOMAIN, _QUICKSTART_EPISODES = "cheetah", 1000
-_QUICKSTART_STEPS = 4000  # a third of what so much data gets, to be quick
+# Tuned on this data, to score in a third of the updates that it would get by default.
+_QUICKSTART_SETTINGS = {
+    "steps": 4000,
+    "discount": 0.99,
+    "target_rate": 0.08,
+    "learning_rate": 4e-3,
+    "task_learning_rate": 3e-4,
+    "state_learning_rate": 6e-3,
+    "actor_learning_rate": 3e-3,
+    "task_depth": 1,
+    "noise_scale": 0.1,
+    "goal_z_probability": 0.4,
+    "linear_z_probability": 0.5,
+}
 
 
 def train(
@@ -64,9 +78,10 @@ def quickstart(
     """Collect reward-free cheetah data into `out`/data, then train and evaluate TD-JEPA in `out`/run."""
     folder = Location.of(out)
     explicit = merge_settings({"seed": seed}, set)
-    method_class("td-jepa").resolve(Situation(), explicit)
+    TdJepa.resolve(Situation(), explicit)
     if not (folder / "run" / CONFIG).exists():
-        explicit.setdefault("steps", _QUICKSTART_STEPS)
+        explicit = _QUICKSTART_SETTINGS | explicit
+        explicit.setdefault("decay_steps", 3 * TdJepa.resolve(Situation(), explicit).steps // 4)
 
     from tdjepa_ray.runtime.cluster import connect
 

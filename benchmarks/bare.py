@@ -8,19 +8,19 @@ import time
 import numpy as np
 import torch
 
-from tdjepa_ray.api.planning import situation_of
+from tdjepa_ray.api.configuring import situation_of
 from tdjepa_ray.collection.noise import explore
+from tdjepa_ray.compute.process import dedicate_process
 from tdjepa_ray.datasets.manifest import Origin, Statistics
 from tdjepa_ray.datasets.rows import join_episodes
 from tdjepa_ray.datasets.sample import Sampler
 from tdjepa_ray.domains import domain
 from tdjepa_ray.evaluation.evaluator import Evaluator
 from tdjepa_ray.methods import method_class
-from tdjepa_ray.networks.process import dedicate_process
 from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.runs.config import DataFacts, RunConfig
-from tdjepa_ray.training.layout import Room, plan_layout
 from tdjepa_ray.training.learner import Learner
+from tdjepa_ray.training.replay.layout import MemoryBudget, plan_layout
 
 SUITES = {
     "dmc-state": "walker",
@@ -54,7 +54,7 @@ def learner_on_random_data(
     )
     settings = method_class(method).resolve(situation_of(preset, name, pixels), asked).model_dump()
     config = RunConfig(method=method, preset=preset, settings=settings, tasks=None, data=data, versions={})
-    layout = plan_layout(lengths, config.typed_settings(), row_bytes=1, room=Room(2**40))
+    layout = plan_layout(lengths, config.typed_settings(), row_bytes=1, available=MemoryBudget(2**40))
     learner = Learner(config, layout, Statistics.of(states), device)
     learner.fill(np.arange(count), rows)
     return learner

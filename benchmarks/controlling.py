@@ -15,7 +15,7 @@ import tdjepa_ray as tdj
 from benchmarks.plants import PLANTS, Plant, scoring
 from benchmarks.processes import tdjepa
 from benchmarks.suite import Bench, Table
-from tdjepa_ray.networks.process import one_thread
+from tdjepa_ray.compute.process import one_thread
 from tdjepa_ray.policy.policy import Policy
 from tdjepa_ray.policy.trained import TrainedAgent
 

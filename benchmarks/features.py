@@ -25,7 +25,7 @@ from benchmarks.suite import Bench, Table
 from tdjepa_ray.collection.noise import noise_actions
 from tdjepa_ray.domains.engine import mujoco
 from tdjepa_ray.runs.run import Run
-from tdjepa_ray.runtime.cluster import connect
+from tdjepa_ray.runtime.cluster.connection import connect
 from tdjepa_ray.training.cost import core_rate, update_cost
 
 CORES = len(os.sched_getaffinity(0))

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tdjepa_ray.api.planning import situation_of
-from tdjepa_ray.collection.published import PUBLISHED, Published
+from tdjepa_ray.api.configuring import situation_of
 from tdjepa_ray.datasets.manifest import Origin
 from tdjepa_ray.domains import DOMAINS
+from tdjepa_ray.importing.fetching.published import PUBLISHED, Published
 from tdjepa_ray.methods import method_class
-from tdjepa_ray.reporting import paper
+from tdjepa_ray.reporting.statistics import paper
 from tdjepa_ray.runs.config import DataFacts, RunConfig
 from tdjepa_ray.runs.sweep import SWEEP, Listing, Trial
 from tdjepa_ray.versions import installed_versions

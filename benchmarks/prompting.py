@@ -37,9 +37,9 @@ FOR_GOALS += ["learning_rate=0.001", "task_learning_rate=0.001"]
 
 def prompting(bench: Bench) -> Table:
     """seconds for a prompt after loading, and milliseconds for one action in onnxruntime; cheetah, one core"""
-    for preset, senses in product(("small", "paper"), ("states", "pixels")):
-        timed = on_one_core([sys.executable, "-m", "benchmarks.prompting", preset, senses])
-        yield {"preset": preset, "from": senses} | {name: f"{value:.2g}" for name, value in timed.items()}
+    for preset, inputs in product(("small", "paper"), ("states", "pixels")):
+        timed = on_one_core([sys.executable, "-m", "benchmarks.prompting", preset, inputs])
+        yield {"preset": preset, "from": inputs} | {name: f"{value:.2g}" for name, value in timed.items()}
 
 
 def goals(bench: Bench) -> Table:

@@ -17,7 +17,7 @@ import numpy as np
 from tdjepa_ray.datasets.rows import to_parquet
 from tdjepa_ray.domains import DOMAINS
 from tdjepa_ray.domains.compatibility import restore_floor
-from tdjepa_ray.domains.rendering import backend
+from tdjepa_ray.domains.rendering.cameras import backend
 
 if TYPE_CHECKING:
     from benchmarks.suite import Bench, Table
@@ -47,7 +47,7 @@ def rendering(bench: Bench) -> Table:
 
 
 def original_frames(name: str, count: int, scratch: Path) -> dict[str, np.ndarray]:
-    """The `physics`, `pixels` and drawing `seconds` of `count` random steps, by dm_control or ogbench.
+    """The `physics`, `pixels` and rendering `seconds` of `count` random steps, by dm_control or ogbench.
 
     Their floors are restored as ours are.
     """

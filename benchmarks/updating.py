@@ -11,7 +11,7 @@ import torch
 from benchmarks.bare import learner_on_random_data, update_rate
 from benchmarks.processes import BARE, on_one_core, tdjepa
 from benchmarks.suite import Bench, Table, training_rate
-from tdjepa_ray.networks.process import dedicate_process
+from tdjepa_ray.compute.process import dedicate_process
 from tdjepa_ray.training.cost import core_rate, update_cost
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import tdjepa_ray as tdj
 from benchmarks.processes import tdjepa
 from benchmarks.suite import SEEDS, Bench, Table, training_rate
-from tdjepa_ray.training.buffer import Store
+from tdjepa_ray.training.replay.buffer import Store
 
 EPISODES = 1000
 

@@ -38,7 +38,7 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cluster():
     """The one Ray that tests share, started as the product starts it."""
-    from tdjepa_ray.runtime.cluster import connect
+    from tdjepa_ray.runtime.cluster.connection import connect
 
     with connect():
         yield

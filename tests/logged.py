@@ -8,13 +8,13 @@ import numpy as np
 import safetensors.torch
 from prompted import toy_agent, write_run
 
+from tdjepa_ray.compute.process import one_thread
 from tdjepa_ray.datasets.actions import to_unit_range
 from tdjepa_ray.datasets.sample import Sampler
 from tdjepa_ray.methods import method_class
-from tdjepa_ray.networks.process import one_thread
-from tdjepa_ray.planning.model import WorldModel
-from tdjepa_ray.planning.stored import model_file
-from tdjepa_ray.planning.trajectories import Trajectories
+from tdjepa_ray.planning.dynamics.model import WorldModel
+from tdjepa_ray.planning.dynamics.stored import model_file
+from tdjepa_ray.planning.dynamics.trajectories import Trajectories
 from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.run import Run
 

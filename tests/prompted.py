@@ -24,7 +24,7 @@ def toy_agent(method="td-jepa", actor="gaussian"):
     learner = toy.new_learner(method, TINY | toy.ACTORS[actor] | {"task_size": 16, "state_size": 16})
     lengths, columns = toy.random_walks()
     sampler = Sampler(lengths, 10_000, 0, stack=learner.settings.frame_stack * (actor == "pixels"))
-    frames = {"pixels": toy.draw(columns["observation"])} if actor == "pixels" else {}
+    frames = {"pixels": toy.render(columns["observation"])} if actor == "pixels" else {}
     steps = np.concatenate([np.arange(length + 1) for length in lengths])
     sampler.add(np.arange(len(steps)), columns | frames | {"step": steps})
     data = learner.config.data

@@ -112,11 +112,11 @@ def write_exorl(folder, episodes):
 
 
 def buffer_of(lengths, columns, generator, horizon=1, stack=0):
-    from tdjepa_ray.training.buffer import ReplayBuffer, Store
-    from tdjepa_ray.training.stretches import Stretches
+    from tdjepa_ray.training.replay.buffer import ReplayBuffer, Store
+    from tdjepa_ray.training.replay.fragments import Fragments
 
     store = Store(int(np.sum(lengths + 1)), columns["observation"].shape[1:], 1, "cpu")
     store.fill(np.arange(store.size), columns)
     buffer = ReplayBuffer(store, generator, len(lengths), horizon, stack)
-    buffer.draw_from(Stretches.of_episodes(lengths))
+    buffer.draw_from(Fragments.of_episodes(lengths))
     return buffer

@@ -7,15 +7,15 @@ from gymnasium import spaces
 from support import known_to
 
 import tdjepa_ray as tdj
-from tdjepa_ray.api.planning import plan_training
+from tdjepa_ray.api.configuring import plan_training
 from tdjepa_ray.collection.noise import explore
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.sample import Sampler
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.checkpoints import WEIGHTS
-from tdjepa_ray.training.layout import Room, plan_layout
 from tdjepa_ray.training.learner import Learner
+from tdjepa_ray.training.replay.layout import MemoryBudget, plan_layout
 
 
 class Drain(gymnasium.Env):
@@ -75,7 +75,7 @@ def trained(dataset, method="td-jepa", **settings):
     task = "reward" if method_class(method).needs_reward else None
     job = plan_training(dataset.folder / "run", dataset, method, "small", known_to(method, settings), None, task, None)
     config, rows, lengths = job.run.config, dataset.read(0), dataset.lengths()
-    layout = plan_layout(lengths, config.typed_settings(), 1, Room(2**30))
+    layout = plan_layout(lengths, config.typed_settings(), 1, MemoryBudget(2**30))
     learner = Learner(config, layout, dataset.manifest.statistics["observation"], "cpu")
     learner.columns = {name: rows[name] for name in learner.store.columns if name in rows}
     toy.fill(learner, layout.loads(0))

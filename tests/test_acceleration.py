@@ -7,10 +7,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from toy import ACTORS, finish, new_learner
 
+from tdjepa_ray.compute.process import one_thread
 from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.methods import BUILT_IN, method_class
-from tdjepa_ray.networks.process import one_thread
 from tdjepa_ray.training.acceleration import accelerate, compiling_pays
 
 
@@ -129,10 +129,10 @@ def test_only_a_long_run_is_worth_compiling(preset, pixels, pays):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("senses", [{}, ACTORS["pixels"]], ids=["states", "pixels"])
+@pytest.mark.parametrize("inputs", [{}, ACTORS["pixels"]], ids=["states", "pixels"])
 @pytest.mark.parametrize("method", BUILT_IN)
-def test_every_method_passes_the_proof_as_a_cuda_graph_and_trains_with_fast(method, senses):
-    learner = new_learner(method, senses | {"steps": 20, "log_every": 10}, device="cuda", preset="fast")
+def test_every_method_passes_the_proof_as_a_cuda_graph_and_trains_with_fast(method, inputs):
+    learner = new_learner(method, inputs | {"steps": 20, "log_every": 10}, device="cuda", preset="fast")
     assert isinstance(learner.run_update.__self__, torch.cuda.CUDAGraph)
     first, second = (report.metrics["loss"] for report in finish(learner) if report.metrics)
     assert first != second
@@ -153,7 +153,7 @@ def test_a_cuda_graph_draws_fresh_batches_and_resumes(settings, host):
 
 
 @pytest.mark.parametrize("shape", [(40, 33), (512, 512), (2, 256, 1024)])
-def test_float32_products_on_a_cpu_keep_every_bit_and_torch_is_left_as_it_was(shape):
+def test_float32_matmuls_on_a_cpu_keep_every_bit_and_torch_is_left_as_it_was(shape):
     values, before = torch.randn(shape), torch.backends.mkldnn.matmul.fp32_precision
     with one_thread(learns=True):
         assert torch.equal(values @ torch.eye(shape[-1]).repeat(*shape[:-2], 1, 1), values)

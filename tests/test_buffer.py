@@ -7,8 +7,8 @@ from support import buffer_of
 
 from tdjepa_ray.datasets.rows import numbering
 from tdjepa_ray.datasets.sample import Sampler, observations
-from tdjepa_ray.training.buffer import ReplayBuffer, Store
-from tdjepa_ray.training.stretches import Stretches
+from tdjepa_ray.training.replay.buffer import ReplayBuffer, Store
+from tdjepa_ray.training.replay.fragments import Fragments
 
 episode_lengths = st.lists(st.integers(1, 9), min_size=1, max_size=8).map(np.array)
 
@@ -59,7 +59,7 @@ def test_the_distance_to_a_future_state_is_geometric_and_overshoot_is_clipped():
 
 def test_every_row_of_a_dataset_beyond_float32_precision_can_be_drawn():
     buffer = ReplayBuffer(Store(2**26 + 1, (1,), 1, "cpu"), torch.Generator().manual_seed(0), 1, 1)
-    buffer.draw_from(Stretches.of_episodes(np.array([2**26])))
+    buffer.draw_from(Fragments.of_episodes(np.array([2**26])))
     rows = buffer.rows(4000)
     assert (rows[rows > 2**25] % 4).unique().tolist() == [0, 1, 2, 3]
 

@@ -18,7 +18,7 @@ from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.manifest import Statistics, sum_digests
 from tdjepa_ray.datasets.rows import digest, from_table, join_episodes
 from tdjepa_ray.datasets.writer import DatasetWriter
-from tdjepa_ray.runtime import placement
+from tdjepa_ray.runtime.cluster import placement
 
 
 def test_other_tools_read_a_dataset(cheetah_data):

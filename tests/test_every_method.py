@@ -186,9 +186,9 @@ def test_a_toy_problem_is_really_learned(method, actor):
         settings |= {"steps": 900, "decay_steps": 900, "shift": int(method == "td-jepa-contrastive")}
     learner = new_learner(method, widths | settings)
     lengths, columns = toy.random_walks()
-    see = toy.draw if actor == "pixels" else np.asarray
+    see = toy.render if actor == "pixels" else np.asarray
     sampler = Sampler(lengths, 10_000, 0, stack=learner.settings.frame_stack)
-    sampler.add(np.arange(len(columns["action"])), columns | {"pixels": toy.draw(columns["observation"])})
+    sampler.add(np.arange(len(columns["action"])), columns | {"pixels": toy.render(columns["observation"])})
     agent = TrainedAgent(learner.config, settings["steps"], finish(learner)[-1].checkpoint[WEIGHTS], sampler.sample())
 
     distances = []

@@ -34,7 +34,7 @@ def test_the_file_alone_acts_as_the_policy_on_a_batch_of_any_size(method, actor,
     assert [(each.name, each.shape[0]) for each in session.get_inputs()] == [("observation", "batch")]
     for count in (1, 2000):
         states = agent.sample["observation"][:count]
-        stacks = np.tile(toy.draw(states), 2)
+        stacks = np.tile(toy.render(states), 2)
         action, *noise, trusted = session.run(None, {"observation": stacks if actor == "pixels" else states})
         if actor == "flow":
             unit = agent.network.act(
@@ -43,7 +43,7 @@ def test_the_file_alone_acts_as_the_policy_on_a_batch_of_any_size(method, actor,
             expected = LOW + (HIGH - LOW) * (unit.detach().numpy() + 1) / 2
         else:
             policy.reset()
-            expected = policy(toy.draw(states) if actor == "pixels" else states)
+            expected = policy(toy.render(states) if actor == "pixels" else states)
         assert action == pytest.approx(expected, abs=1e-3)
         assert trusted.all()
         assert ((action >= LOW) & (action <= HIGH)).all()
@@ -89,7 +89,7 @@ class Dials(gymnasium.Env):
 
     def step(self, action):
         state = toy.observe(self.np_random.uniform(-3, 3, 2))
-        return np.tile(toy.draw(state), 2) if self.pixels else state.astype(float), 0.0, False, False, {"got": action}
+        return np.tile(toy.render(state), 2) if self.pixels else state.astype(float), 0.0, False, False, {"got": action}
 
 
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")

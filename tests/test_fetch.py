@@ -14,12 +14,12 @@ import pytest
 from support import exorl_episode, need_rendering
 
 import tdjepa_ray as tdj
-from tdjepa_ray.collection import published
-from tdjepa_ray.collection.download import Download
-from tdjepa_ray.collection.excerpts import first_episodes
 from tdjepa_ray.collection.replay import replayed
 from tdjepa_ray.datasets.rows import from_table, join_episodes
-from tdjepa_ray.datasets.writer import Job
+from tdjepa_ray.datasets.writer import WriteJob
+from tdjepa_ray.importing.fetching import published
+from tdjepa_ray.importing.fetching.download import Download
+from tdjepa_ray.importing.fetching.excerpts import first_episodes
 from tdjepa_ray.storage import cache_folder
 
 CONTENT = np.random.default_rng(0).bytes(600_000)
@@ -50,7 +50,7 @@ class Handler(BaseHTTPRequestHandler):
 def host(tmp_path, monkeypatch):
     """Serves `files`. Each of `limits` breaks one response off after that many bytes, and 0 refuses one."""
     monkeypatch.setenv("TDJEPA_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("tdjepa_ray.collection.download.PAUSES", ())
+    monkeypatch.setattr("tdjepa_ray.importing.fetching.download.PAUSES", ())
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         vars(server).update(files={}, requests=[], limits=[], ranges=True, etags=True)
         server.url, server.handle_error = f"http://127.0.0.1:{server.server_port}", lambda *arguments: None
@@ -148,8 +148,8 @@ def test_a_download_that_cannot_continue_starts_again(host, ranges, etags, chang
 
 def test_a_download_waits_ever_longer_but_not_for_a_missing_file(host, monkeypatch):
     pauses = []
-    monkeypatch.setattr("tdjepa_ray.collection.download.PAUSES", (1, 2, 4))
-    monkeypatch.setattr("tdjepa_ray.collection.download.time", SimpleNamespace(sleep=pauses.append))
+    monkeypatch.setattr("tdjepa_ray.importing.fetching.download.PAUSES", (1, 2, 4))
+    monkeypatch.setattr("tdjepa_ray.importing.fetching.download.time", SimpleNamespace(sleep=pauses.append))
     with pytest.raises(tdj.UserError, match="404"):
         download(host)
     host.files["/a.zip"], host.limits = CONTENT, [0, 0, 0, 0, 0, 0, 2**18, 0]
@@ -188,7 +188,7 @@ def test_a_replay_follows_the_simulator_with_the_quadrupeds_action_mapping():
 @pytest.mark.parametrize("count", range(1, 10))
 def test_jobs_are_cut_off_after_any_episode(count):
     shards = [{"episode": np.repeat(numbers, 2)} for numbers in ([0, 1], [2, 3, 4], [5], [6, 7], [8, 9])]
-    jobs = [Job(range(a, b), lambda a=a, b=b: shards[a:b]) for a, b in ((0, 1), (1, 4), (4, 5))]
+    jobs = [WriteJob(range(a, b), lambda a=a, b=b: shards[a:b]) for a, b in ((0, 1), (1, 4), (4, 5))]
     made = [pair for job in first_episodes(jobs, count) for pair in zip(job.shards, job.produce(), strict=True)]
     assert [index for index, rows in made if len(rows["episode"])] == list(range(len(made)))
     assert np.concatenate([rows["episode"] for _, rows in made]).tolist() == np.repeat(range(count), 2).tolist()

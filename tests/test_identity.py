@@ -7,10 +7,10 @@ from prompted import toy_agent
 from test_report import write_run
 
 import tdjepa_ray as tdj
+from tdjepa_ray.api.configuring import plan_training
 from tdjepa_ray.api.finetune import _check_columns, _check_system
-from tdjepa_ray.api.planning import plan_training
 from tdjepa_ray.datasets.dataset import Dataset
-from tdjepa_ray.policy.rewards import Reward
+from tdjepa_ray.policy.prompting.rewards import Reward
 from tdjepa_ray.reporting.reading import read_results
 from tdjepa_ray.runs.checkpoints import TRAINING, WEIGHTS
 from tdjepa_ray.runs.config import DataFacts, Start

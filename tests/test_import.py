@@ -11,9 +11,9 @@ import pytest
 from support import exorl_episode, tiny, write_exorl
 
 import tdjepa_ray as tdj
-from tdjepa_ray.datasets import exorl
-from tdjepa_ray.datasets import ogbench as ogbench_files
 from tdjepa_ray.datasets.rows import from_table
+from tdjepa_ray.importing.formats import exorl
+from tdjepa_ray.importing.formats import ogbench as ogbench_files
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

@@ -12,7 +12,7 @@ import zarr
 from imported import converted, imported, lengths, refused, transitions
 
 import tdjepa_ray as tdj
-from tdjepa_ray.datasets.logs.account import ALONE, CLASH, EMPTY, GAP, REPEATED, RESET, WILD
+from tdjepa_ray.importing.parsing.account import ALONE, CLASH, EMPTY, GAP, REPEATED, RESET, WILD
 
 LOGS = Path(__file__).parent / "logs"
 TANK = {"observation": "level,flow", "action": "valve"}

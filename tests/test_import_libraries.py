@@ -87,7 +87,7 @@ def test_minari_frames_nested_spaces_and_infos(minari_root, storage, jpeg):
 
 
 def record(folder, **options):
-    """Two environments' interleaved stretches, of episodes that are cut across calls. Returns those episodes."""
+    """Two environments' interleaved fragments, of episodes that are cut across calls. Returns those episodes."""
     import ray.data
     from ray.rllib.algorithms.ppo import PPOConfig
     from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -99,10 +99,10 @@ def record(folder, **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(execution, "resource_limits", execution.resource_limits)  # the runner changes them
         runner = OfflineSingleAgentEnvRunner(config=config.offline_data(output=str(folder), **options))
-        stretches = [each for _ in range(2) for each in runner.sample(num_timesteps=8)]
+        fragments = [each for _ in range(2) for each in runner.sample(num_timesteps=8)]
         runner.stop()
     episodes = {}
-    for each in stretches:
+    for each in fragments:
         episode = episodes.setdefault(each.id_, {"obs": [each.get_observations(0)], "action": [], "reward": []})
         episode["obs"] += each.get_observations()[1:]
         episode["action"] += each.get_actions()
@@ -118,7 +118,7 @@ AT_THE_END = {"output_max_rows_per_file": 1000, "output_write_remaining_data": T
 
 
 def test_rllib_episodes_and_columns_give_the_same_dataset(cluster, tdjepa, tmp_path):
-    theirs = record(tmp_path / "episodes")  # by default, each call writes all earlier stretches again
+    theirs = record(tmp_path / "episodes")  # by default, each call writes all earlier fragments again
     assert [len(each["action"]) for each in theirs] == [5, 5, 3, 3]
     rows = converted(tmp_path / "episodes")
     assert_same({name: rows[name] for name in expected(theirs)}, expected(theirs))

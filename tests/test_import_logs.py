@@ -16,9 +16,11 @@ from imported import assert_same, converted, refused, source, transitions
 from PIL import Image
 
 import tdjepa_ray as tdj
-from tdjepa_ray.datasets.logs import arrays, converting, delimited, ordering, tables
 from tdjepa_ray.datasets.rows import digest, from_table, join_episodes, joined
 from tdjepa_ray.errors import UserError
+from tdjepa_ray.importing import converting
+from tdjepa_ray.importing.formats import arrays, delimited, tables
+from tdjepa_ray.importing.repairs import ordering
 
 
 def episodes(lengths=(3, 1, 4), terminal=(False, True, True), width=11):

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from imported import imported, transitions
 
-from tdjepa_ray.datasets.logs import delimited, repairing
+from tdjepa_ray.importing.formats import delimited
+from tdjepa_ray.importing.repairs import repairing
 
 READINGS = ["level", "flow", "valve"]
 BAD = [np.nan, np.inf, -9999, 65535, -999999, 1e30, 4.2e7, -3.1e6]

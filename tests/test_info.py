@@ -8,11 +8,11 @@ from PIL import Image
 
 import tdjepa_ray as tdj
 from tdjepa_ray.api.data.inspecting import drift
+from tdjepa_ray.checkup import checks
 from tdjepa_ray.collection.replay import step_errors
 from tdjepa_ray.datasets.manifest import Origin
 from tdjepa_ray.datasets.rows import TEXT, join_episodes
-from tdjepa_ray.datasets.writer import DatasetWriter, Job, Recipe, encode
-from tdjepa_ray.reporting import checkup
+from tdjepa_ray.datasets.writer import DatasetWriter, Recipe, WriteJob, encode
 from tdjepa_ray.storage import Location
 
 
@@ -20,7 +20,7 @@ def write(folder, episodes, domain=None, cuts=(), self_collected=False, bounds=N
     """A dataset, made without Ray, whose shards begin at the rows `cuts`."""
     rows = join_episodes(episodes, 0)
     origin = Origin(kind="test", self_collected=self_collected, domain=domain, details={})
-    recipe = Recipe(origin, len(episodes), [Job(range(len(cuts) + 1), list)], bounds)
+    recipe = Recipe(origin, len(episodes), [WriteJob(range(len(cuts) + 1), list)], bounds)
     with DatasetWriter.open(Location.of(folder), recipe) as writer:
         for index, kept in enumerate(np.split(np.arange(len(rows["step"])), cuts)):
             writer.add(index, encode({name: values[kept] for name, values in rows.items()}))
@@ -108,8 +108,8 @@ def test_a_large_dataset_is_sampled_and_says_so(tdjepa, tmp_path, monkeypatch):
     episodes[1]["observation"][3, 0] = 50
     write(tmp_path / "data", episodes, cuts=range(10, 70, 10))
     (tmp_path / "data" / "part-000001.parquet").write_bytes(b"is not read")
-    monkeypatch.setattr(checkup, "_BYTES_READ", 1)
-    monkeypatch.setattr(checkup, "_TRANSITIONS", 15)
+    monkeypatch.setattr(checks, "_BYTES_READ", 1)
+    monkeypatch.setattr(checks, "_TRANSITIONS", 15)
     info = tdj.data.info(tmp_path / "data")
     assert info["sample"] == {"files": 3, "transitions": 15}
     assert (info["ranges"]["number"]["high"], info["ranges"]["observation"]["high"][0]) == ([6], 50)

@@ -14,43 +14,43 @@ from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.datasets.rows import numbering
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import method_class
-from tdjepa_ray.training.buffer import ReplayBuffer, Store
-from tdjepa_ray.training.layout import Room, plan_layout
+from tdjepa_ray.training.replay.buffer import ReplayBuffer, Store
+from tdjepa_ray.training.replay.layout import MemoryBudget, plan_layout
 
 GB = 10**9
 
 
-def planned(lengths, row_bytes=1, room=Room(GB), files=(0,), **settings):  # noqa: B008
+def planned(lengths, row_bytes=1, available=MemoryBudget(GB), files=(0,), **settings):  # noqa: B008
     resolved = method_class("spr").resolve(Situation(domain="toy"), {"horizon": 1} | settings)
-    return plan_layout(np.array(lengths), resolved, row_bytes, room, files)
+    return plan_layout(np.array(lengths), resolved, row_bytes, available, files)
 
 
-def transitions(pane):
-    """The dataset's rows that the pane's transitions leave."""
-    rows = np.concatenate([np.arange(*span) for span in pane.spans])
+def transitions(segment):
+    """The dataset's rows that the segment's transitions leave."""
+    rows = np.concatenate([np.arange(*span) for span in segment.spans])
     return [
         int(rows[start + k])
-        for start, count in zip(pane.stretches.start, pane.stretches.count, strict=True)
+        for start, count in zip(segment.fragments.start, segment.fragments.count, strict=True)
         for k in range(count)
     ]
 
 
 @pytest.mark.parametrize(
-    ("room", "memory", "kind", "budget"),
+    ("available", "memory", "kind", "budget"),
     [
-        (Room(128 * GB), None, "device", 0),
-        (Room(32 * GB), None, "window", 16 * GB),
-        (Room(128 * GB), "6GB", "window", 6 * GB),
-        (Room(32 * GB), "1TB", "window", 16 * GB),
-        (Room(128 * GB, 100 * GB), None, "device", 0),
-        (Room(128 * GB, 40 * GB), None, "host", 0),
-        (Room(128 * GB, 40 * GB), "70GB", "host", 0),
-        (Room(64 * GB, 40 * GB), None, "window", 28 * GB),
-        (Room(128 * GB, 100 * GB), "6GB", "window", 6 * GB),
+        (MemoryBudget(128 * GB), None, "device", 0),
+        (MemoryBudget(32 * GB), None, "window", 16 * GB),
+        (MemoryBudget(128 * GB), "6GB", "window", 6 * GB),
+        (MemoryBudget(32 * GB), "1TB", "window", 16 * GB),
+        (MemoryBudget(128 * GB, 100 * GB), None, "device", 0),
+        (MemoryBudget(128 * GB, 40 * GB), None, "host", 0),
+        (MemoryBudget(128 * GB, 40 * GB), "70GB", "host", 0),
+        (MemoryBudget(64 * GB, 40 * GB), None, "window", 28 * GB),
+        (MemoryBudget(128 * GB, 100 * GB), "6GB", "window", 6 * GB),
     ],
 )
-def test_sixty_gigabytes_go_where_they_fit(room, memory, kind, budget):
-    layout = planned([1000] * 5000, 12_000, room, memory=memory)
+def test_sixty_gigabytes_go_where_they_fit(available, memory, kind, budget):
+    layout = planned([1000] * 5000, 12_000, available, memory=memory)
     assert (layout.kind, layout.budget) == (kind, budget)
     assert kind != "window" or 0.9 * budget < (layout.rows + layout.place_rows) * 12_000 <= budget
 
@@ -70,8 +70,8 @@ datasets = st.lists(st.integers(1, 40) | st.integers(300, 3000), min_size=1, max
 def test_a_window_holds_each_transition_equally_long_within_its_memory(lengths, memory, held_out):
     layout = planned(lengths, memory=memory, held_out=held_out, pixels=True)
     assert layout.rows + layout.place_rows <= memory
-    turns = [layout.load(turn).pane for k in range(len(layout.panes)) for turn in layout.turns(k * layout.period)]
-    uses = Counter(row for pane in turns for row in transitions(pane))
+    turns = [layout.load(turn).segment for k in range(len(layout.segments)) for turn in layout.turns(k * layout.period)]
+    uses = Counter(row for segment in turns for row in transitions(segment))
     assert set(uses.values()) == {layout.places}
     every = set(np.flatnonzero(np.diff(numbering(np.array(lengths) + 1, 0)["episode"]) == 0).tolist())
     assert set(uses) <= every
@@ -84,12 +84,12 @@ def test_stacks_and_sequences_from_a_window_are_those_of_the_whole_data(lengths,
     layout = planned(lengths, memory=1500, horizon=horizon, pixels=True)
     rows, step = numbering(np.array(lengths) + 1, 0), turn * layout.period
     store = Store(layout.rows, (2,), 1, "cpu")
-    for pane, place in layout.loads(step):
-        chosen = np.concatenate([np.arange(*span) for span in pane.spans])
+    for segment, place in layout.loads(step):
+        chosen = np.concatenate([np.arange(*span) for span in segment.spans])
         columns = {"observation": np.stack([rows["episode"], rows["step"]], 1)[chosen], "terminated": chosen < 0}
         store.fill(place + np.arange(len(chosen)), columns)
-    buffer = ReplayBuffer(store, torch.Generator().manual_seed(0), len(layout.stretches(step)) + 3, horizon, stack=3)
-    buffer.draw_from(layout.stretches(step))
+    buffer = ReplayBuffer(store, torch.Generator().manual_seed(0), len(layout.fragments(step)) + 3, horizon, stack=3)
+    buffer.draw_from(layout.fragments(step))
     drawn = buffer.rows(3000)
     now, later = buffer.observation(drawn), buffer.observation(buffer.ahead(drawn, torch.tensor(horizon)))
     assert (now[:, ::2] == later[:, 4:5]).all()
@@ -99,9 +99,9 @@ def test_stacks_and_sequences_from_a_window_are_those_of_the_whole_data(lengths,
 
 def test_a_window_mixes_episodes_from_all_over_the_data():
     layout = planned([1000] * 1000, memory=100_000, files=np.arange(20) * 50_050)
-    assert max(len(np.unique(pane.spans[:, 0] // 50_050)) for pane in layout.panes) <= 12
-    for turn in range(len(layout.panes)):
-        held = np.concatenate([load.pane.spans for load in layout.loads(turn * layout.period)])
+    assert max(len(np.unique(segment.spans[:, 0] // 50_050)) for segment in layout.segments) <= 12
+    for turn in range(len(layout.segments)):
+        held = np.concatenate([load.segment.spans for load in layout.loads(turn * layout.period)])
         assert np.diff(held).sum() > 55_000
         assert len(np.unique(held[:, 0] // 100_000)) >= 8
         assert len(np.unique(held[:, 0] // 1001)) > 350
@@ -109,8 +109,8 @@ def test_a_window_mixes_episodes_from_all_over_the_data():
 
 def test_a_method_that_looks_far_ahead_gets_whole_episodes():
     settings = method_class("hilp").resolve(Situation(domain="toy"), {"memory": 100_000})
-    panes = plan_layout(np.full(1000, 1000), settings, 1, Room(GB)).panes
-    assert {int(count) for pane in panes for count in pane.stretches.last - pane.stretches.first} == {1000}
+    segments = plan_layout(np.full(1000, 1000), settings, 1, MemoryBudget(GB)).segments
+    assert {int(count) for segment in segments for count in segment.fragments.last - segment.fragments.first} == {1000}
 
 
 def test_whole_episodes_are_held_out_evenly_and_a_single_log_in_pieces():
@@ -118,7 +118,7 @@ def test_whole_episodes_are_held_out_evenly_and_a_single_log_in_pieces():
         [k, k + 1] for k in range(10, 100, 20)
     ]
     assert planned([100_000], held_out=0.05).held_out.spans[:, 0].tolist() == list(range(10_000, 100_000, 20_000))
-    assert planned([1000] * 5000, held_out=0.05).held_out.stretches.count.sum() == 20_000
+    assert planned([1000] * 5000, held_out=0.05).held_out.fragments.count.sum() == 20_000
 
 
 def results(reports):
@@ -149,9 +149,9 @@ def test_resuming_with_a_window_equals_not_stopping(stop):
 def test_held_out_rows_are_measured_and_never_trained_on(method, term):
     def last_line(spoil):
         learner = new_learner(method, TINY | {"steps": 30, "held_out": 0.2})
-        pane, place = learner.layout.held_out_load
+        segment, place = learner.layout.held_out_load
         if spoil:
-            for rows in (transitions(pane), slice(place, None)):
+            for rows in (transitions(segment), slice(place, None)):
                 learner.store.columns["action"][rows] = 50
         return finish(learner)[-1].metrics
 

@@ -17,7 +17,7 @@ from toy import ACTORS, EVERY_AGENT, new_learner
 
 import tdjepa_ray as tdj
 from tdjepa_ray.networks import team
-from tdjepa_ray.training.stretches import Stretches
+from tdjepa_ray.training.replay.fragments import Fragments
 
 CASES = [(method, actor, {}) for method, actor in EVERY_AGENT]
 CASES += [("finetune", "flow", {}), ("finetune", "pixels", {"sharing": "stem"}), ("fb", "gaussian", {"bc_weight": 1})]
@@ -93,15 +93,15 @@ def test_they_draw_their_own_noise_pair_rows_across_the_whole_batch_and_compile(
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=30), st.integers(2, 5))
 def test_shards_are_equal_and_hold_each_transition_once(lengths, learners):
-    def rows(stretches):
+    def rows(fragments):
         return [
             row
-            for start, count in zip(stretches.start, stretches.count, strict=True)
+            for start, count in zip(fragments.start, fragments.count, strict=True)
             for row in range(start, start + count)
         ]
 
-    whole = Stretches.of_episodes(np.array(lengths))
-    shards = [rows(whole.dealt(rank, learners, 4)) for rank in range(learners)]
+    whole = Fragments.of_episodes(np.array(lengths))
+    shards = [rows(whole.shard(rank, learners, 4)) for rank in range(learners)]
     assert sorted(row for shard in shards for row in shard) == rows(whole)
     assert max(map(len, shards)) - min(map(len, shards)) <= 4
 

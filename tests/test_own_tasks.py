@@ -15,7 +15,7 @@ import tdjepa_ray as tdj
 from tdjepa_ray.collection.noise import explore
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.rows import from_table
-from tdjepa_ray.runtime.reading import LABEL, ROW, Reader
+from tdjepa_ray.runtime.data.reading import LABEL, ROW, DatasetReader
 from tdjepa_ray.seeding import derive_seed
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -123,7 +123,7 @@ def test_one_long_log_is_labelled_across_its_files(tmp_path):
     tdj.data.import_([log], tmp_path / "data")
     dataset = Dataset.open(tmp_path / "data")
     border = dataset.first_rows[1]
-    reader = Reader(dataset, [], lambda arrivals: arrivals["action"][:, 0])
+    reader = DatasetReader(dataset, [], lambda arrivals: arrivals["action"][:, 0])
     tables = [from_table(ray.get(block)) for block, _ in reader.read(np.array([[border - 2, border + 2, 0]]))]
     labels = dict(pair for table in tables for pair in zip(table[ROW], table[LABEL], strict=True))
     assert labels == {row: np.float32(log["action"][row - 1, 0]) for row in range(border - 2, border + 2)}

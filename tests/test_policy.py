@@ -7,7 +7,7 @@ import pytest
 from golden_cases import Case, assert_matches
 
 import tdjepa_ray as tdj
-from tdjepa_ray.policy.inference import reward_features, scaled_z
+from tdjepa_ray.policy.prompting.inference import reward_features, scaled_z
 
 
 @pytest.mark.parametrize("name", ["infer_regression", "infer_regression_centred", "infer_average"])

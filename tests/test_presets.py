@@ -9,7 +9,7 @@ import torch
 from support import TINY
 from toy import new_learner
 
-from tdjepa_ray.api.planning import situation_of
+from tdjepa_ray.api.configuring import situation_of
 from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.config.traits import Traits
 from tdjepa_ray.domains import DOMAINS

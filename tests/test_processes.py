@@ -128,7 +128,7 @@ def test_a_run_stopped_at_random_moments_ends_the_same(cheetah_data, undisturbed
 INSIDE = """
 import pathlib, re, sys, urllib.error, urllib.request, logging, io, os, psutil, ray
 import tdjepa_ray as tdj
-from tdjepa_ray.runtime.cluster import connect
+from tdjepa_ray.runtime.cluster.connection import connect
 
 logging.basicConfig(stream=(notes := io.StringIO()), level="INFO")
 before = dict(os.environ)

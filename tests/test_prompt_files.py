@@ -75,7 +75,7 @@ def test_the_reward_of_a_transition_labels_the_state_arrived_in(tmp_path):
 
 
 def test_frames_come_from_images_in_the_order_of_their_numbers(tmp_path):
-    config, frames = toy_agent("td-jepa", "pixels").config, toy.draw(STATES)
+    config, frames = toy_agent("td-jepa", "pixels").config, toy.render(STATES)
     for number, frame in zip((8, 9, 10), frames, strict=True):
         Image.fromarray(frame).convert("RGBA").save(tmp_path / f"frame{number}.png")
     assert np.array_equal(shown.demonstration(tmp_path, config), shown.demonstration(frames, config))

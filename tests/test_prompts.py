@@ -11,8 +11,8 @@ import tdjepa_ray as tdj
 from tdjepa_ray.datasets.sample import observations
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.policy import shown
-from tdjepa_ray.policy.fit import count_rewarded, held_out_r_squared
-from tdjepa_ray.policy.inference import on_sphere, reward_features
+from tdjepa_ray.policy.prompting.fit import count_rewarded, held_out_r_squared
+from tdjepa_ray.policy.prompting.inference import on_sphere, reward_features
 
 GOAL = toy.observe(toy.GOALS[0])
 QUICK = [("td-jepa", "gaussian"), ("fb", "flow"), ("hilp", "pixels")]
@@ -42,7 +42,7 @@ def test_the_rewarded_samples_are_those_in_the_upper_half_of_the_range(reward, c
 
 @pytest.mark.parametrize(("method", "actor"), ZERO_SHOT)
 def test_every_kind_of_prompt_points_the_features_at_what_was_asked(method, actor):
-    agent, see = toy_agent(method, actor), toy.draw if actor == "pixels" else np.asarray
+    agent, see = toy_agent(method, actor), toy.render if actor == "pixels" else np.asarray
     states, reward = agent.sample["observation"], first_entry(agent.sample)
     as_seen = observations(agent.sample, np.arange(len(states)), actor == "pixels")
     best = states[np.argsort(-reward)[:100]]
@@ -101,12 +101,12 @@ def test_states_unlike_the_datas_are_a_reason_not_to_deploy(prompt, outside):
 
 @pytest.mark.parametrize("actor", ["gaussian", "pixels"])
 def test_about_a_hundredth_of_the_data_is_near_a_goal_that_lies_in_it(actor):
-    [fit] = toy_agent("td-jepa", actor).policy(goal=toy.draw(GOAL) if actor == "pixels" else GOAL).fits
+    [fit] = toy_agent("td-jepa", actor).policy(goal=toy.render(GOAL) if actor == "pixels" else GOAL).fits
     assert 0.005 < fit.rewarded / fit.samples < 0.02
 
 
 def test_frames_are_stacked_as_a_policy_stacks_them():
-    config, frames = toy_agent("td-jepa", "pixels").config, toy.draw(toy.observe(toy.GOALS))
+    config, frames = toy_agent("td-jepa", "pixels").config, toy.render(toy.observe(toy.GOALS))
 
     def stacks(*pairs):
         return np.stack([np.concatenate(frames[list(pair)], axis=-1) for pair in pairs])
@@ -140,8 +140,8 @@ def test_frames_are_stacked_as_a_policy_stacks_them():
         ("gaussian", {"mix": [{"goal": GOAL, "weight": np.inf}]}, "finite"),
         ("gaussian", {"mix": [{"goal": GOAL}, {"goal": GOAL, "weight": -1}]}, "add up to zero"),
         ("pixels", {"goal": GOAL}, r"frames of uint8\[9, 11, 3\]"),
-        ("pixels", {"goal": toy.draw(GOAL) / 255}, "float64"),
-        ("pixels", {"labels": toy.draw(GOAL)}, "a reward each"),
+        ("pixels", {"goal": toy.render(GOAL) / 255}, "float64"),
+        ("pixels", {"labels": toy.render(GOAL)}, "a reward each"),
     ],
 )
 def test_a_bad_prompt_is_named(actor, prompt, message):

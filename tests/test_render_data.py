@@ -21,9 +21,9 @@ from tdjepa_ray.collection import frames
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.manifest import Origin
 from tdjepa_ray.datasets.rows import SEGMENT, TEXT, from_table, join_episodes, numbering
-from tdjepa_ray.datasets.writer import DatasetWriter, Job, Recipe, encode
+from tdjepa_ray.datasets.writer import DatasetWriter, Recipe, WriteJob, encode
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.runtime import placement
+from tdjepa_ray.runtime.cluster import placement
 from tdjepa_ray.storage import Location
 
 
@@ -45,7 +45,7 @@ def write_states(folder, sizes=(4, 5, 6, 3), cuts=(4,), domain="pointmass", drop
     rows["note"] = np.arange(sum(sizes)).astype(TEXT)
     rows.pop(drop, None)
     origin = Origin(kind="collected", self_collected=True, domain=domain, details={"seed": 0})
-    recipe = Recipe(origin, len(sizes), [Job(range(len(cuts) + 1), list)], ([-1, -1], [1, 1]))
+    recipe = Recipe(origin, len(sizes), [WriteJob(range(len(cuts) + 1), list)], ([-1, -1], [1, 1]))
     with DatasetWriter.open(Location.of(folder), recipe) as writer:
         for index, part in enumerate(np.split(np.arange(sum(sizes)), cuts)):
             writer.add(index, encode({name: values[part] for name, values in rows.items()}))
@@ -161,7 +161,7 @@ def test_rendering_goes_on_after_an_actor_dies(cluster, tmp_path, monkeypatch, c
     assert_rendered(tmp_path / "frames", states)
 
 
-def test_a_long_episode_is_drawn_in_pieces(tmp_path, monkeypatch):
+def test_a_long_episode_is_rendered_in_pieces(tmp_path, monkeypatch):
     """Where the source's files begin inside it too. A stand-in camera shows the state, for speed."""
     states = write_states(tmp_path / "states", sizes=(3, 2 * SEGMENT + 1, 2), cuts=(3 + SEGMENT,))
     camera = type("Camera", (), {"frame": lambda _, state: np.full((16, 16, 3), 100 + 400 * state[0], np.uint8)})

@@ -11,8 +11,9 @@ import psutil
 import pytest
 from support import need_rendering
 
-from tdjepa_ray.domains import domain, rendering
-from tdjepa_ray.domains.rendering import RenderingUnavailable, backend
+from tdjepa_ray.domains import domain
+from tdjepa_ray.domains.rendering import cameras
+from tdjepa_ray.domains.rendering.cameras import RenderingUnavailable, backend
 from tdjepa_ray.errors import UserError
 
 
@@ -24,15 +25,15 @@ def no_backend_chosen(monkeypatch):
 
 @pytest.fixture
 def broken_driver(tmp_path, monkeypatch):
-    """Runs the given code at the start of each drawing process."""
+    """Runs the given code at the start of each rendering process."""
 
     def install(code):
         (tmp_path / "sitecustomize.py").write_text(code)
         monkeypatch.syspath_prepend(tmp_path)
-        rendering._probe.cache_clear()
+        cameras._probe.cache_clear()
 
     yield install
-    rendering._probe.cache_clear()
+    cameras._probe.cache_clear()
 
 
 def start(name, seed=0):
@@ -66,7 +67,7 @@ def test_the_cheetah_has_a_floor_after_a_whole_backward_run():
     assert np.abs(with_floor - without).mean() > 10
 
 
-def test_the_two_backends_draw_the_same_picture(monkeypatch):
+def test_the_two_backends_render_the_same_picture(monkeypatch):
     assert backend() == "egl"
     frames = []
     for name in ("egl", "osmesa"):
@@ -88,7 +89,7 @@ def test_a_closed_camera_leaves_nothing_behind():
     assert set(process.children()) <= children and process.num_fds() <= descriptors
 
 
-def test_drawing_works_beside_torch_and_leaves_mujoco_able_to_draw():
+def test_rendering_works_beside_torch_and_leaves_mujoco_able_to_render():
     code = """
 import torch
 from tdjepa_ray.domains import domain
@@ -128,7 +129,7 @@ def test_a_crash_of_egl_leads_to_osmesa(broken_driver):
 
 def test_a_driver_that_hangs_is_given_up(broken_driver, monkeypatch):
     broken_driver("import time; time.sleep(60)")
-    monkeypatch.setattr(rendering, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(cameras, "_PATIENCE_SECONDS", 0.1)
     with pytest.raises(RenderingUnavailable, match=r"egl: the driver crashed or hung.*osmesa: "):
         backend()
 

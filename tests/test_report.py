@@ -17,17 +17,18 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import tdjepa_ray as tdj
-from tdjepa_ray.api.planning import situation_of
-from tdjepa_ray.collection.published import PUBLISHED
+from tdjepa_ray.api.configuring import situation_of
 from tdjepa_ray.datasets.manifest import Origin
 from tdjepa_ray.domains import DOMAINS
+from tdjepa_ray.importing.fetching.published import PUBLISHED
 from tdjepa_ray.methods import method_class
-from tdjepa_ray.reporting import documents, paper, videos
 from tdjepa_ray.reporting.findings import Findings
+from tdjepa_ray.reporting.pages import documents, videos
 from tdjepa_ray.reporting.reading import read_results
+from tdjepa_ray.reporting.statistics import paper
 from tdjepa_ray.runs.config import DataFacts, RunConfig
 from tdjepa_ray.runs.run import Run
-from tdjepa_ray.runs.sweep import Ending, Listing, Trial
+from tdjepa_ray.runs.sweep import Listing, Trial, TrialStatus
 from tdjepa_ray.storage import Location
 
 MARKUP = "<b>x</b>"
@@ -62,7 +63,7 @@ class Sweep:
         self.folder, self.title, self.trials = folder, title, []
         folder.mkdir(exist_ok=True)
 
-    def add(self, *outcomes, method="td-jepa", point=(), task=None, finetunes=False, settings=(), ending=None, **run):
+    def add(self, *outcomes, method="td-jepa", point=(), task=None, finetunes=False, settings=(), status=None, **run):
         """A trial for each seed: with a last score, with a whole history, or not begun."""
         settings = {"steps": 100} | dict(settings) | dict(point)
         place = {"dataset": run.get("dataset", "walker"), "pixels": False, "method": method, "point": dict(point)}
@@ -73,9 +74,9 @@ class Sweep:
                 history = outcome if isinstance(outcome, dict) else {0: 0, steps // 2: outcome / 2, steps: outcome}
                 made = {"method": "finetune" if finetunes else method, "tasks": task and [task]} | run
                 write_run(self.run(name), history, settings=settings | {"seed": seed}, **made)
-            if ending:
+            if status:
                 (self.folder / "endings").mkdir(exist_ok=True)
-                (self.folder / "endings" / f"{name}.json").write_text(ending.model_dump_json())
+                (self.folder / "endings" / f"{name}.json").write_text(status.model_dump_json())
 
     def run(self, name):
         return self.folder / "trials" / name
@@ -108,7 +109,7 @@ def fill_small(sweep):
         sweep.add(*scores, method=method, point={"discount": discount}, dataset=dataset, domain=dataset)
 
 
-def film(run, step=100):
+def record_video(run, step=100):
     (run / "videos").mkdir()
     (run / "videos" / f"clip-{step}.mp4").write_bytes(clip())
 
@@ -149,8 +150,8 @@ def test_a_table_worked_by_hand(sweep, tdjepa):
 def test_only_finished_trials_count(sweep):
     sweep.add(100, 200, {0: 0, 50: 999}, None, {100: float("nan")}, 999, {100: 300, 150: 999})
     (sweep.run("t5") / "config.json").write_text("{")
-    sweep.add({0: 0}, method="fb", ending=Ending(state="stopped", message="Behind its rivals."))
-    sweep.add(None, 400, method="hilp", ending=Ending(state="failed", message="Out of memory."))
+    sweep.add({0: 0}, method="fb", status=TrialStatus(state="stopped", message="Behind its rivals."))
+    sweep.add(None, 400, method="hilp", status=TrialStatus(state="failed", message="Out of memory."))
     found = sweep.report()
     assert found["trials"] == {"finished": 4, "waiting": 1, "unfinished": 1, "stopped": 1, "unreadable": 1, "failed": 2}
     assert found["tables"][0]["rows"] == [
@@ -334,7 +335,7 @@ def test_videos_go_best_first_within_a_limit(sweep, monkeypatch):
     sweep.add(300, 400, 500)
     sweep.add(5, dataset="cheetah", domain="cheetah")
     for name in ("t0", "t1", "t2", "t3", "t5"):
-        film(sweep.run(name))
+        record_video(sweep.run(name))
     for room, expected in [(3, (["t5", "t3", "t1"], 0)), (2, (["t5", "t3"], 1))]:
         monkeypatch.setattr(videos, "MOST_BYTES", room * len(clip()))
         taken, left_out = videos.videos(Location.of(sweep.folder), sweep.findings())
@@ -346,9 +347,9 @@ def test_the_page_is_whole_and_names_stay_text(tmp_path):
     odd = {"dataset": f'"{MARKUP}$\\x$', "point": {MARKUP: MARKUP}}
     for method in ("td-jepa", MARKUP):
         sweep.add(*({0: {MARKUP: 0}, 100: {MARKUP: score}} for score in (1, 2)), method=method, **odd)
-    sweep.add(None, dataset=odd["dataset"], ending=Ending(state="failed", message=MARKUP))
+    sweep.add(None, dataset=odd["dataset"], status=TrialStatus(state="failed", message=MARKUP))
     sweep.add(1, 2, task=MARKUP, finetunes=True, settings={"mode": "offline"}, **odd)
-    film(sweep.run("t1"))
+    record_video(sweep.run("t1"))
     write_run(tmp_path / "runs" / MARKUP, {0: 0, 100: 1})
     (tmp_path / "runs" / MARKUP / "metrics.jsonl").write_text('{"step": 100, "loss": 1}\n')
     sweep.report()

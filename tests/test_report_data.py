@@ -15,7 +15,7 @@ import tdjepa_ray as tdj
 from tdjepa_ray.config.shared import SHARED
 from tdjepa_ray.domains import DOMAINS
 from tdjepa_ray.methods import BUILT_IN
-from tdjepa_ray.reporting import statistics
+from tdjepa_ray.reporting.statistics import estimates
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_the_aggregates_are_rliables_of_the_matrix(sweep):
     np.testing.assert_allclose(matrix, np.hstack(list(scores.values())) / 1000)
     assert found.tasks() == [(name, task) for name in scores for task in DOMAINS[name].tasks]
     expected = np.median(matrix.mean(0)), stats.trim_mean(matrix, 0.25, axis=None), matrix.mean(), 1 - matrix.mean()
-    for name, value in zip(statistics.AGGREGATES, expected, strict=True):
+    for name, value in zip(estimates.AGGREGATES, expected, strict=True):
         assert summary[name]["low"] <= summary[name]["value"] == pytest.approx(value)
     for point in summary["profile"]:
         assert point["value"] == pytest.approx((matrix > point["threshold"]).mean())
@@ -62,7 +62,7 @@ def test_the_aggregates_are_rliables_of_the_matrix(sweep):
 
 
 def test_a_runs_tasks_are_resampled_together():
-    assert statistics.aggregates([np.array([[0.0, 1.0]] * 50)])["mean"] == (0.5, 0, 1)
+    assert estimates.aggregates([np.array([[0.0, 1.0]] * 50)])["mean"] == (0.5, 0, 1)
 
 
 def test_a_report_centres_on_a_method_and_says_what_is_unequal(sweep, tdjepa):

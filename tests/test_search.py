@@ -13,7 +13,7 @@ from support import tiny
 
 import tdjepa_ray as tdj
 from tdjepa_ray.evaluation import search
-from tdjepa_ray.policy.inference import on_sphere, regression
+from tdjepa_ray.policy.prompting.inference import on_sphere, regression
 from tdjepa_ray.policy.trained import TrainedAgent
 
 

@@ -14,7 +14,7 @@ from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.methods import BUILT_IN, method_class, single_task
 from tdjepa_ray.methods.finetune import VARIANTS, Finetune
 from tdjepa_ray.networks import project
-from tdjepa_ray.training.recent import Piece, Ring
+from tdjepa_ray.training.replay.recent import Piece, Ring
 
 SHORT = TINY | {"steps": 3}
 Z = project(torch.arange(1.0, 9.0))
@@ -174,7 +174,7 @@ def test_the_ring_holds_the_latest_pieces_whole(pieces, most):
     for number, (count, start) in enumerate(pieces):
         store[ring.place(start + count + 1, start)] = number
         placed.append(count)
-        held = ring.stretches()
+        held = ring.fragments()
         owners = [set(store[first : last + 1]) for first, last in zip(held.first, held.last, strict=True)]
         assert sorted(owner for [owner] in owners) == list(range(number + 1 - len(held), number + 1))
         assert held.count.sum() == sum(placed[-len(held) :]) <= most

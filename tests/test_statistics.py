@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from tdjepa_ray.reporting import statistics
-from tdjepa_ray.reporting.statistics import Estimate, cross_validated, leaders
+from tdjepa_ray.reporting.statistics import estimates as statistics
+from tdjepa_ray.reporting.statistics.estimates import Estimate, cross_validated, leaders
 
 scores = st.lists(st.integers(0, 12).map(lambda n: n / 12), min_size=2, max_size=9).map(np.array)  # with many ties
 strata = st.lists(scores, min_size=1, max_size=3)

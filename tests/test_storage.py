@@ -23,7 +23,7 @@ from s3 import CREDENTIALS, KEY, SECRET, Minio, free_port, uri
 from support import exorl_episode, tiny, write_exorl
 
 import tdjepa_ray as tdj
-from tdjepa_ray.datasets.archives import open_archive
+from tdjepa_ray.importing.archives import open_archive
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.storage import Location, leases
 from tdjepa_ray.storage.outages import Outage

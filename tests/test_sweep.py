@@ -14,13 +14,13 @@ from test_processes import TDJEPA, Command
 import tdjepa_ray as tdj
 from tdjepa_ray.api.sweeps.checking import check
 from tdjepa_ray.api.sweeps.estimate import Estimator
-from tdjepa_ray.api.sweeps.file import read_sweep
-from tdjepa_ray.api.sweeps.inputs import Inputs
 from tdjepa_ray.api.sweeps.trials import expand
+from tdjepa_ray.jobs import Asha, TrialSpec
 from tdjepa_ray.runs.sweep import SweepFolder
-from tdjepa_ray.runtime.job import Asha, Work
-from tdjepa_ray.runtime.searching import RivalsAsha
+from tdjepa_ray.runtime.tune.searching import GroupedAsha
 from tdjepa_ray.storage import Location
+from tdjepa_ray.sweeps.file import read_sweep
+from tdjepa_ray.sweeps.inputs import Inputs
 
 AS_THE_FIXTURE = tiny() | {"steps": 60, "eval_every": 30, "checkpoint_every": 20}
 USUAL_RATE = 3e-3
@@ -95,18 +95,24 @@ def test_a_dataset_is_read_once_and_asha_stops_the_worse_trials(write, tmp_path,
     assert tdj.sweep(file, tmp_path / "out") == result
 
 
-def test_asha_remembers_earlier_commands_and_compares_only_rivals():
-    def work(name, rivals="walker", step=0):
-        return Work(name, None, None, {}, step, 900, rivals, Asha())
+def test_asha_remembers_earlier_commands_and_compares_only_comparison_group():
+    def trial_spec(name, comparison_group="walker", step=0):
+        return TrialSpec(name, None, None, {}, step, 900, comparison_group, Asha())
 
-    works = {
-        each.name: each for each in (work("worse"), work("better"), work("other", "cheetah"), work("on", step=500))
+    trial_specs = {
+        each.name: each
+        for each in (
+            trial_spec("worse"),
+            trial_spec("better"),
+            trial_spec("other", "cheetah"),
+            trial_spec("on", step=500),
+        )
     }
-    asha = RivalsAsha(works, [(work("past"), [(0, 0), (100, 5), (300, 9)])])
-    trials = {name: type("Trial", (), {"config": {"trial": name}}) for name in works}
+    asha = GroupedAsha(trial_specs, [(trial_spec("past"), [(0, 0), (100, 5), (300, 9)])])
+    trials = {name: type("Trial", (), {"config": {"trial": name}}) for name in trial_specs}
     scores = {"worse": 4, "better": 6, "other": 1, "on": 1}
     decisions = [
-        asha.on_trial_result(None, trials[name], {"scored_step": 100, "score": scores[name]}) for name in works
+        asha.on_trial_result(None, trials[name], {"scored_step": 100, "score": scores[name]}) for name in trial_specs
     ]
     assert decisions == ["STOP", "CONTINUE", "CONTINUE", "CONTINUE"]
     assert asha.on_trial_result(None, trials["worse"], {"scored_step": 900, "score": 0}) == "CONTINUE"

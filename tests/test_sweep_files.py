@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 
 import tdjepa_ray as tdj
-from tdjepa_ray.api.planning import situation_of
-from tdjepa_ray.api.sweeps.file import read_sweep
-from tdjepa_ray.api.sweeps.inputs import Inputs
+from tdjepa_ray.api.configuring import situation_of
 from tdjepa_ray.api.sweeps.trials import expand, listed
+from tdjepa_ray.jobs import Request, Resources
 from tdjepa_ray.methods import method_class
-from tdjepa_ray.reporting import paper
-from tdjepa_ray.runtime.job import Request, Resources
-from tdjepa_ray.runtime.nodes import NodeKind
-from tdjepa_ray.runtime.slots import plan_slots
+from tdjepa_ray.reporting.statistics import paper
+from tdjepa_ray.runtime.cluster.nodes import NodeKind
+from tdjepa_ray.runtime.tune.capacity import plan_capacity
 from tdjepa_ray.storage import Location
+from tdjepa_ray.sweeps.file import read_sweep
+from tdjepa_ray.sweeps.inputs import Inputs
 
 CONFIGS = Path(__file__).parents[1] / "tune_configs"
 CLEAN = """\
@@ -193,5 +193,5 @@ def test_the_other_files_hold_their_trials():
         (Resources(Request(), concurrent=5), [(64, 8, 2)], False, 5),
     ],
 )
-def test_slots(resources, nodes, pixels, at_once):
-    assert plan_slots(resources, True, False, pixels, [NodeKind(*each) for each in nodes]).count == at_once
+def test_capacity(resources, nodes, pixels, at_once):
+    assert plan_capacity(resources, True, False, pixels, [NodeKind(*each) for each in nodes]).count == at_once

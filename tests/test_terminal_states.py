@@ -7,7 +7,7 @@ from switches import explored, trained
 
 from tdjepa_ray.evaluation.rollouts import score
 from tdjepa_ray.methods.zero_shot import constant_z
-from tdjepa_ray.policy.inference import on_sphere
+from tdjepa_ray.policy.prompting.inference import on_sphere
 from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.training.health import alarms
 

@@ -18,13 +18,14 @@ import tdjepa_ray as tdj
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.rows import from_table, to_table
 from tdjepa_ray.runs.run import Run
-from tdjepa_ray.runtime import placement, training
-from tdjepa_ray.runtime.nodes import NodeKind
-from tdjepa_ray.runtime.reading import LABEL, Reader
+from tdjepa_ray.runtime.cluster import placement
+from tdjepa_ray.runtime.cluster.nodes import NodeKind
+from tdjepa_ray.runtime.data.reading import LABEL, DatasetReader
+from tdjepa_ray.runtime.train import driver
 from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.storage import Location
-from tdjepa_ray.training import layout
 from tdjepa_ray.training.learner import Learner
+from tdjepa_ray.training.replay import layout
 
 AS_THE_FIXTURE = ["--steps", 60, "--eval-every", 30, "--checkpoint-every", 20, *as_options(tiny())]
 AS_EVAL_ADDS = {"score_name": "return", "self_collected": True}
@@ -55,7 +56,7 @@ def test_a_new_run_is_fast_where_the_learner_gets_a_gpu_and_no_run_changes_its_p
     def stop(job, request):
         raise Planned(job)
 
-    monkeypatch.setattr(training, "train", stop)
+    monkeypatch.setattr(driver, "train", stop)
     assert planned(1) == ("fast", 500)
     assert planned(0) == planned(1, preset="small") == planned(1, gpus=0) == ("small", 500)
     assert planned(1, run.name) == ("small", tiny()["decay_steps"])
@@ -113,7 +114,7 @@ def test_a_finished_run_shows_its_table_and_gets_its_clip(train, run):
     assert np.abs(frames[0].astype(int) - frames[-1]).mean() > 0.5
 
 
-def test_eval_films_on_request(tdjepa, run, monkeypatch):
+def test_eval_records_a_video_on_request(tdjepa, run, monkeypatch):
     need_rendering()
     result = json.loads(tdjepa("eval", run, "--task", "run", "--video", "--json").out)
     assert len(iio.imread(result["video"])) > 200
@@ -140,7 +141,7 @@ def test_a_window_is_chosen_when_memory_is_short_and_kept_on_resuming(train, che
 
     # The same without Ray, and without stopping.
     dataset = Dataset.open(cheetah_data)
-    plan = layout.plan_layout(dataset.lengths(), config.typed_settings(), 97, layout.Room(2**40))
+    plan = layout.plan_layout(dataset.lengths(), config.typed_settings(), 97, layout.MemoryBudget(2**40))
     assert 1 < plan.period < 20
     learner = Learner(config, plan, dataset.manifest.statistics["observation"], "cpu")
     learner.columns = {name: dataset.read(0)[name] for name in ("observation", "action", "terminated")}
@@ -209,7 +210,7 @@ def test_the_pipeline_labels_the_state_arrived_in_and_stops_at_the_cap(cluster, 
     tdj.data.collect("pointmass", 2, tmp_path / "data")
     dataset = Dataset.open(tmp_path / "data")
     label = lambda arrivals: tdj.domain("pointmass").label(arrivals)["reach_top_left"]  # noqa: E731
-    [(block, count)] = Reader(dataset, ["physics", "action"], label).read(np.array([[0, 1001, 0]]))
+    [(block, count)] = DatasetReader(dataset, ["physics", "action"], label).read(np.array([[0, 1001, 0]]))
     rows = from_table(ray.get(block))
     assert count == 1001
     rewards = tdj.domain("pointmass").rewards(rows["physics"][1:], rows["action"][:-1])
@@ -323,9 +324,9 @@ def test_a_learner_may_take_every_cpu_and_a_full_cluster_is_not_waited_for(train
 
 def test_evaluators_that_draw_fit_on_their_learners_gpu():
     for count in (1, 5, 40):
-        shares = [bundle["GPU"] for bundle in placement.drawing([{"CPU": 0.5}] * count)]
+        shares = [bundle["GPU"] for bundle in placement.on_gpu_slivers([{"CPU": 0.5}] * count)]
         assert len(shares) == min(count, 8)
-        assert 0.5 < placement.DRAWN_BESIDE < placement.DRAWN_BESIDE + sum(shares) <= 1
+        assert 0.5 < placement.GPU_BESIDE_RENDERING < placement.GPU_BESIDE_RENDERING + sum(shares) <= 1
 
 
 def test_doctor_checks_everything(cluster, tdjepa, monkeypatch):

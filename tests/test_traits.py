@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tdjepa_ray as tdj
-from tdjepa_ray.api.planning import plan_training
+from tdjepa_ray.api.configuring import plan_training
 from tdjepa_ray.config.traits import Traits
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.storage import Location

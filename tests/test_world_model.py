@@ -17,10 +17,10 @@ from support import outcome, tiny
 
 import tdjepa_ray as tdj
 from benchmarks.plants import Thermal
-from tdjepa_ray.planning.accuracy import accuracy
-from tdjepa_ray.planning.history import History
-from tdjepa_ray.planning.model import WorldModel
-from tdjepa_ray.planning.trajectories import Trajectories
+from tdjepa_ray.planning.dynamics.accuracy import accuracy
+from tdjepa_ray.planning.dynamics.history import History
+from tdjepa_ray.planning.dynamics.model import WorldModel
+from tdjepa_ray.planning.dynamics.trajectories import Trajectories
 from tdjepa_ray.policy.trained import TrainedAgent
 
 

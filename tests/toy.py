@@ -11,9 +11,9 @@ from tdjepa_ray.datasets.manifest import Origin, Statistics
 from tdjepa_ray.methods import BUILT_IN, method_class
 from tdjepa_ray.runs.checkpoints import TRAINING
 from tdjepa_ray.runs.config import DataFacts, RunConfig
-from tdjepa_ray.training.buffer import Store
-from tdjepa_ray.training.layout import Room, plan_layout
 from tdjepa_ray.training.learner import Learner
+from tdjepa_ray.training.replay.buffer import Store
+from tdjepa_ray.training.replay.layout import MemoryBudget, plan_layout
 
 GOALS = np.array([[0.5, 2.0], [-2.0, 1.0], [2.5, -1.0], [-1.0, -2.5]])
 ACTORS = {"gaussian": {"actor": "gaussian"}, "flow": {"actor": "flow", "actor_input": "trunk", "bc_weight": 0.03}}
@@ -27,7 +27,7 @@ def observe(angles):
     return np.concatenate([np.cos(angles), np.sin(angles)], axis=-1).astype(np.float32)
 
 
-def draw(observation):
+def render(observation):
     """Each quarter of the frame shows one entry as its brightness, with a fixed pattern for shifts to move."""
     quarters = np.add.outer(2 * (np.arange(FRAME_SHAPE[0]) > 4), np.arange(FRAME_SHAPE[1]) > 5)
     brightness = 128 + 120 * observation[..., quarters]
@@ -64,7 +64,7 @@ def new_learner(method, settings, checkpoint=None, host=False, device="cpu", ini
     lengths, columns = random_walks()
     statistics = Statistics.of(columns["observation"])
     if settings.get("pixels"):
-        columns["observation"] = draw(columns["observation"])
+        columns["observation"] = render(columns["observation"])
     config = RunConfig(
         method=method,
         preset=preset,
@@ -81,7 +81,7 @@ def new_learner(method, settings, checkpoint=None, host=False, device="cpu", ini
         ),
         versions={},
     )
-    layout = plan_layout(lengths, config.typed_settings(), Store.row_bytes(config.stored_shape, 2), Room(2**30))
+    layout = plan_layout(lengths, config.typed_settings(), Store.row_bytes(config.stored_shape, 2), MemoryBudget(2**30))
     learner = Learner(config, replace(layout, kind="host") if host else layout, statistics, device)
     learner.columns = columns
     fill(learner, layout.loads(int(safetensors.torch.load(checkpoint[TRAINING])["step"]) if checkpoint else 0))
@@ -90,8 +90,8 @@ def new_learner(method, settings, checkpoint=None, host=False, device="cpu", ini
 
 
 def fill(learner, loads):
-    for pane, place in loads:
-        rows = np.concatenate([np.arange(*span) for span in pane.spans])
+    for segment, place in loads:
+        rows = np.concatenate([np.arange(*span) for span in segment.spans])
         learner.fill(place + np.arange(len(rows)), {name: values[rows] for name, values in learner.columns.items()})
 
 

@@ -78,7 +78,7 @@ def _simulators() -> tuple[Status, str, str]:
 
 
 def _rendering() -> tuple[Status, str, str]:
-    from tdjepa_ray.domains.rendering import RenderingUnavailable, backend
+    from tdjepa_ray.domains.rendering.cameras import RenderingUnavailable, backend
 
     try:
         return "ok", backend(), ""
@@ -87,7 +87,7 @@ def _rendering() -> tuple[Status, str, str]:
 
 
 def _ray(address: str | None) -> tuple[Status, str, str]:
-    from tdjepa_ray.runtime.cluster import try_cluster
+    from tdjepa_ray.runtime.cluster.connection import try_cluster
 
     resources = try_cluster(address)
     return "ok", f"ran a task; the cluster has {resources.get('CPU', 0):g} CPUs, {resources.get('GPU', 0):g} GPUs", ""

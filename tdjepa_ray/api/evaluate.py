@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from tdjepa_ray.api.forecast import forecasts
+from tdjepa_ray.compute.process import one_thread
 from tdjepa_ray.errors import UserError, check_count
 from tdjepa_ray.evaluation.evaluator import Evaluator
 from tdjepa_ray.evaluation.rollouts import joined, summarise
 from tdjepa_ray.evaluation.search import MOST_EPISODES, ROUND
 from tdjepa_ray.methods import Method, method_class
-from tdjepa_ray.networks.process import one_thread
-from tdjepa_ray.policy.demands import Bounds, Holds, Rates
-from tdjepa_ray.policy.rewards import Rewards
+from tdjepa_ray.policy.prompting.demands import Bounds, Holds, Rates
+from tdjepa_ray.policy.prompting.rewards import Rewards
 from tdjepa_ray.policy.tasks import Names, Tasks
 from tdjepa_ray.policy.trained import load
 from tdjepa_ray.runs.logs import Line, encode_lines
@@ -81,14 +81,14 @@ def evaluate(
     predictors = load(run, step).modelling.model.to_bytes() if ways else None
     evaluator = Evaluator(config, opened.sample(), asked, episodes, seed, predictors)
     if (video or config.pixels) and domain.physics_size:
-        from tdjepa_ray.domains.rendering import backend
+        from tdjepa_ray.domains.rendering.cameras import backend
 
         backend()
 
     groups = evaluator.groups
     with _evaluating(evaluator, opened.name, step, weights, address) as ask:
         line = summarise(step, joined(ask("score", [(group,) for group in groups])))
-        [film] = ask("film", [(None,)]) if video else [None]
+        [recorded] = ask("record_video", [(None,)]) if video else [None]
         for way in ways:
             line[way] = summarise(step, joined(ask("improved", [(task, way) for task in evaluator.labels])))
             if not (asked.chosen or env or inference):  # then they are comparable with the run's own scores
@@ -99,9 +99,9 @@ def evaluate(
             line["search"] = summarise(step, scores) | {"searched_episodes": search // ROUND * ROUND, "z": vectors}
     line |= {"score_name": asked.score_name, "self_collected": config.data.source.self_collected}
     line |= {} if zero_shot else {"zero_shot": False}
-    if film:
+    if recorded:
         file = opened.video_file(step, seed, [*asked.names * asked.chosen, *filter(None, [inference])])
-        file.write(film)
+        file.write(recorded)
         line["video"] = str(file)
     return line
 
@@ -114,13 +114,13 @@ def _evaluating(evaluator: Evaluator, name: str, step: int, weights: bytes, addr
             yield lambda method, calls: [getattr(evaluator, method)(step, weights, *each) for each in calls]
         return
 
-    from tdjepa_ray.runtime.cluster import connect
-    from tdjepa_ray.runtime.evaluators import EvaluatorPool
-    from tdjepa_ray.runtime.placement import drawing, evaluator_bundles, free_gpus, reserve
+    from tdjepa_ray.runtime.cluster.connection import connect
+    from tdjepa_ray.runtime.cluster.placement import evaluator_bundles, free_gpus, on_gpu_slivers, reserve
+    from tdjepa_ray.runtime.train.evaluators import EvaluatorPool
 
     with connect(address):
         bundles = evaluator_bundles(len(evaluator.groups))
-        bundles = drawing(bundles) if evaluator.config.pixels and free_gpus() >= 1 else bundles
+        bundles = on_gpu_slivers(bundles) if evaluator.config.pixels and free_gpus() >= 1 else bundles
         with reserve(bundles) as places, closing(EvaluatorPool(places, name)) as pool:
             pool.serve(evaluator, name)
             yield lambda method, calls: pool.ask(method, step, lambda: weights, calls)

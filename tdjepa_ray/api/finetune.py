@@ -9,22 +9,22 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from tdjepa_ray.api.planning import continued, merge_settings, plan_tasks, refuse_other_training, situation_of
+from tdjepa_ray.api.configuring import continued, merge_settings, plan_tasks, refuse_other_training, situation_of
 from tdjepa_ray.api.running import TrainResult, carry_out
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.likeness import move_alike
 from tdjepa_ray.domains import Domain
 from tdjepa_ray.errors import UserError
+from tdjepa_ray.jobs import Job, Request
 from tdjepa_ray.methods import FINETUNE, Method
 from tdjepa_ray.methods.finetune import Finetune
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
 from tdjepa_ray.networks import project
-from tdjepa_ray.policy.rewards import Asked, Rewards
+from tdjepa_ray.policy.prompting.rewards import Asked, Rewards
 from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.config import DataFacts, RunConfig, Start
 from tdjepa_ray.runs.run import CONFIG, Run
-from tdjepa_ray.runtime.job import Job, Request
 from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.storage import Location, Where
 from tdjepa_ray.versions import installed_versions

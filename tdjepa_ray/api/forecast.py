@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.planning.accuracy import accuracy
+from tdjepa_ray.planning.dynamics.accuracy import accuracy
 from tdjepa_ray.policy.policy import Policy
 from tdjepa_ray.policy.trained import TrainedAgent
 

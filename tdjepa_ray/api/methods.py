@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from tdjepa_ray.api.planning import merge_settings, situation_of
+from tdjepa_ray.api.configuring import merge_settings, situation_of
 from tdjepa_ray.methods import Method, method_class, method_name, own
 from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.training.checking import try_method

@@ -10,12 +10,12 @@ from tdjepa_ray.api.evaluate import evaluate
 from tdjepa_ray.api.forecast import judged
 from tdjepa_ray.errors import Refused, UserError
 from tdjepa_ray.methods import Method
-from tdjepa_ray.policy.prompts import Prompt, prompts_of
+from tdjepa_ray.policy.prompting.prompts import Prompt, prompts_of
 from tdjepa_ray.policy.trained import load
 from tdjepa_ray.storage import Location, Where
 
 if TYPE_CHECKING:
-    from tdjepa_ray.runtime.rl_module import PolicyModule
+    from tdjepa_ray.runtime.online.rl_module import PolicyModule
 
 
 def prompt(
@@ -96,7 +96,7 @@ def rl_module(
     **asked: Any,
 ) -> PolicyModule:
     """The zero-shot policy for the keywords of `agent.policy`, as an RLlib module. This starts no cluster."""
-    from tdjepa_ray.runtime.rl_module import PolicyModule
+    from tdjepa_ray.runtime.online.rl_module import PolicyModule
 
     if _beyond_zero_shot(asked):
         raise UserError("An RLlib module is the zero-shot policy. For hold, limits, rates or refine, export to ONNX.")

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tdjepa_ray.errors import UserError, unknown
-from tdjepa_ray.reporting import aggregates, analysis, documents, records, tables, tidy
-from tdjepa_ray.reporting.documents import SIGNATURE, one_line
 from tdjepa_ray.reporting.findings import Findings
-from tdjepa_ray.reporting.page import as_html
+from tdjepa_ray.reporting.pages import analysis, documents, records, tables, tidy
+from tdjepa_ray.reporting.pages.documents import SIGNATURE, one_line
+from tdjepa_ray.reporting.pages.page import as_html
 from tdjepa_ray.reporting.reading import read_results
-from tdjepa_ray.reporting.zero_shot import INPUTS, Block
+from tdjepa_ray.reporting.statistics import aggregates
+from tdjepa_ray.reporting.statistics.zero_shot import INPUTS, Block
 from tdjepa_ray.storage import Location, Where
 from tdjepa_ray.storage.regenerated import rewrite
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tdjepa_ray.errors import UserError
+from tdjepa_ray.jobs import Job, Request
 from tdjepa_ray.methods import own
-from tdjepa_ray.planning import stored
-from tdjepa_ray.planning.accuracy import accuracy
+from tdjepa_ray.planning.dynamics import stored
+from tdjepa_ray.planning.dynamics.accuracy import accuracy
 from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.runs.run import Run
-from tdjepa_ray.runtime.job import Job, Request
 from tdjepa_ray.training.health import alarms
 
 logger = logging.getLogger(__name__)
@@ -45,9 +45,9 @@ def carry_out(job: Job, request: Request, address: str | None, on_gpu: Callable[
     check_batch(job.run.config, request.learners)
     check_rendering(job.run.config, job.tasks)
 
-    from tdjepa_ray.runtime import training
-    from tdjepa_ray.runtime.cluster import connect
-    from tdjepa_ray.runtime.placement import learner_bundle
+    from tdjepa_ray.runtime.cluster.connection import connect
+    from tdjepa_ray.runtime.cluster.placement import learner_bundle
+    from tdjepa_ray.runtime.train import driver
 
     with connect(address, dashboard=True):
         if on_gpu and learner_bundle(request)["GPU"]:
@@ -56,7 +56,7 @@ def carry_out(job: Job, request: Request, address: str | None, on_gpu: Callable[
             check_batch(job.run.config, request.learners)
         chosen = ", ".join(f"{key}={job.run.config.settings[key]}" for key in _FROM_THE_DATA)
         logger.info("Training %s at %s, with %s.", own.short_name(job.run.config.method), job.run.config.preset, chosen)
-        training.train(job, request)
+        driver.train(job, request)
     return _conclude(job)
 
 

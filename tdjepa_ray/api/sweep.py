@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 from tdjepa_ray.api.data.collecting import collect
 from tdjepa_ray.api.sweeps.checking import Checked, best_runs, check
 from tdjepa_ray.api.sweeps.estimate import Estimator
-from tdjepa_ray.api.sweeps.file import SweepFile, read_sweep
-from tdjepa_ray.api.sweeps.inputs import Inputs
 from tdjepa_ray.api.sweeps.pricing import Price, price
 from tdjepa_ray.api.sweeps.spec import Spec
 from tdjepa_ray.api.sweeps.trials import expand, listed
 from tdjepa_ray.errors import UserError, check_count
-from tdjepa_ray.runs.sweep import SWEEP, Ending, Listing, SweepFolder
-from tdjepa_ray.runtime.job import Resources
+from tdjepa_ray.jobs import Resources
+from tdjepa_ray.runs.sweep import SWEEP, Listing, SweepFolder, TrialStatus
 from tdjepa_ray.storage import Location, Where
+from tdjepa_ray.sweeps.file import SweepFile, read_sweep
+from tdjepa_ray.sweeps.inputs import Inputs
 
 if TYPE_CHECKING:
-    from tdjepa_ray.runtime.slots import Slots
+    from tdjepa_ray.runtime.tune.capacity import TrialCapacity
 
 logger = logging.getLogger(__name__)
 
@@ -76,11 +76,11 @@ def _run(file: SweepFile, folder: SweepFolder, specs: list[Spec], address: str |
     trials = _check(specs, folder, resources)
     with ExitStack() as stack:
         if any(trial.to_run for trial in trials):
-            from tdjepa_ray.runtime.cluster import connect
+            from tdjepa_ray.runtime.cluster.connection import connect
 
             stack.enter_context(connect(address, dashboard=True))
             for stage in _stages(trials):
-                _slots(stage, resources)
+                _capacity(stage, resources)
         _write_listing(file, folder, trials)
         for each in {spec.data for spec in specs if spec.data.collect}:
             collect(out=each.folder, **each.collect)  # this also refuses a folder that holds other data
@@ -103,37 +103,39 @@ def _run(file: SweepFile, folder: SweepFolder, specs: list[Spec], address: str |
 
 
 def _run_stage(stage: list[Checked], folder: SweepFolder, file: SweepFile) -> None:
-    from tdjepa_ray.runtime.slots import gpu_memory
-    from tdjepa_ray.runtime.trackers import tracker_callbacks
-    from tdjepa_ray.runtime.tuning import run_trials
+    from tdjepa_ray.runtime.tune.capacity import gpu_memory
+    from tdjepa_ray.runtime.tune.trackers import tracker_callbacks
+    from tdjepa_ray.runtime.tune.tuning import run_trials
 
     resources = file.resources
     for trial in stage:
         if trial.to_run and trial.job is None:
-            ending = Ending(state="failed", message="No zero-shot trial that it could start from has finished.")
-            folder.ending_file(trial.spec.name).write_model(ending)
+            status = TrialStatus(state="failed", message="No zero-shot trial that it could start from has finished.")
+            folder.status_file(trial.spec.name).write_model(status)
     if ready := [trial for trial in stage if trial.to_run and trial.job]:
-        slots = _slots(ready, resources)
-        if slots.gpus and resources.trials_per_learner > 1:
+        capacity = _capacity(ready, resources)
+        if capacity.gpus and resources.trials_per_learner > 1:
             Estimator().check_gpu_memory(ready, resources.trials_per_learner, gpu_memory())
-        past = [(trial.work(folder), trial.scores) for trial in stage if not trial.to_run and trial.spec.asha]
+        past = [(trial.trial_spec(folder), trial.scores) for trial in stage if not trial.to_run and trial.spec.asha]
         inputs = list({trial.spec.data.name: trial.spec.data.folder for trial in ready}.values())
         inputs += [trial.start.folder for trial in ready if trial.start]
         with tracker_callbacks(file.trackers, file.title, folder.folder) as callbacks:
-            run_trials([trial.work(folder) for trial in ready], past, folder, inputs, slots, resources, callbacks)
+            run_trials(
+                [trial.trial_spec(folder) for trial in ready], past, folder, inputs, capacity, resources, callbacks
+            )
 
 
 def _dry_run(
     file: SweepFile, folder: SweepFolder, specs: list[Spec], address: str | None, cpus: int | None, gpus: int | None
 ) -> SweepResult:
-    from tdjepa_ray.runtime.slots import dry_run_nodes, gpu_memory
+    from tdjepa_ray.runtime.tune.capacity import dry_run_nodes, gpu_memory
 
     resources, estimator = file.resources, Estimator()
     trials = _check(specs, folder, resources)
     with dry_run_nodes(resources, address, cpus, gpus) as (nodes, real):
-        stages = [(stage, _slots(stage, resources, nodes)) for stage in _stages(trials)]
-        for stage, slots in stages:
-            if real and slots.gpus and resources.trials_per_learner > 1:
+        stages = [(stage, _capacity(stage, resources, nodes)) for stage in _stages(trials)]
+        for stage, capacity in stages:
+            if real and capacity.gpus and resources.trials_per_learner > 1:
                 estimator.check_gpu_memory(stage, resources.trials_per_learner, gpu_memory())
     missing, found = _missing(specs), price(stages, estimator)
     to_collect = list({spec.data.name: None for spec in specs if spec.data.collect and spec.data.name in missing})
@@ -156,14 +158,14 @@ def _stages(trials: list[Checked]) -> list[list[Checked]]:
     return [stage for stage in stages if stage]
 
 
-def _slots(stage: list[Checked], resources: Resources, nodes: Any = None) -> Slots:
+def _capacity(stage: list[Checked], resources: Resources, nodes: Any = None) -> TrialCapacity:
     """All trials of a stage reserve the same, so that each can take over another's actors."""
-    from tdjepa_ray.runtime.slots import plan_slots
+    from tdjepa_ray.runtime.tune.capacity import plan_capacity
 
     evaluates = any(each.job.evaluates if each.job else each.spec.point.resolved["eval_every"] for each in stage)
     online = any(each.spec.point.resolved.get("mode") == "online" for each in stage)
     try:
-        return plan_slots(resources, evaluates, online, any(each.spec.pixels for each in stage), nodes)
+        return plan_capacity(resources, evaluates, online, any(each.spec.pixels for each in stage), nodes)
     except UserError as error:
         raise UserError(f"The sweep's `resources` cannot be scheduled. {error}") from None
 
@@ -190,12 +192,12 @@ def _write_listing(file: SweepFile, folder: SweepFolder, trials: list[Checked]) 
 
 
 def _described(trials: list[Checked], folder: SweepFolder) -> list[dict[str, Any]]:
-    endings = folder.endings()
+    statuses = folder.statuses()
     if others := folder.begun() - {trial.spec.name for trial in trials}:
         logger.info("%s also holds %d trials that this file does not list. They are kept.", folder.folder, len(others))
     return [
         entry.model_dump()
         | {"state": trial.state, "step": trial.step, "score": trial.scores[-1][1] if trial.scores else None}
-        | {"message": endings[entry.name].message if trial.state in ("failed", "stopped") else None}
+        | {"message": statuses[entry.name].message if trial.state in ("failed", "stopped") else None}
         for entry, trial in zip(_listing(trials), trials, strict=True)
     ]

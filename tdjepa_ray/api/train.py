@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from tdjepa_ray.api.configuring import merge_settings, plan_training, with_preset
 from tdjepa_ray.api.data.collecting import collect
 from tdjepa_ray.api.methods import try_own_method
-from tdjepa_ray.api.planning import merge_settings, plan_training, with_preset
 from tdjepa_ray.api.running import TrainResult, carry_out
 from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.datasets.dataset import Dataset
+from tdjepa_ray.jobs import Request
 from tdjepa_ray.methods import Method
 from tdjepa_ray.methods.td_jepa import TdJepa
-from tdjepa_ray.policy.rewards import Rewards
+from tdjepa_ray.policy.prompting.rewards import Rewards
 from tdjepa_ray.policy.tasks import Names
 from tdjepa_ray.runs.run import CONFIG
-from tdjepa_ray.runtime.job import Request
 from tdjepa_ray.storage import Location, Where
 
 _QUICKSTART_DOMAIN, _QUICKSTART_EPISODES = "cheetah", 1000
@@ -83,7 +83,7 @@ def quickstart(
         explicit = _QUICKSTART_SETTINGS | explicit
         explicit.setdefault("decay_steps", 3 * TdJepa.resolve(Situation(), explicit).steps // 4)
 
-    from tdjepa_ray.runtime.cluster import connect
+    from tdjepa_ray.runtime.cluster.connection import connect
 
     with connect(address, dashboard=True):
         collect(_QUICKSTART_DOMAIN, _QUICKSTART_EPISODES, folder / "data", seed=seed)

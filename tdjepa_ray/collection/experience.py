@@ -22,7 +22,7 @@ from tdjepa_ray.datasets.writer import SHARD_BYTES, Summary, encode, manifest_of
 from tdjepa_ray.methods.finetune import FinetuneSettings
 from tdjepa_ray.runs.checkpoints import OPEN_EPISODES
 from tdjepa_ray.runs.run import Run
-from tdjepa_ray.training.recent import Piece
+from tdjepa_ray.training.replay.recent import Piece
 
 
 class Experience:

@@ -12,7 +12,7 @@ from tdjepa_ray import domains
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.manifest import Origin
 from tdjepa_ray.datasets.rows import SEGMENT, Rows, in_format
-from tdjepa_ray.datasets.writer import SHARD_BYTES, Job, Recipe, encode
+from tdjepa_ray.datasets.writer import SHARD_BYTES, Recipe, WriteJob, encode
 from tdjepa_ray.errors import UserError
 
 KIND = "rendered"
@@ -39,7 +39,7 @@ def frames_recipe(
     )
     painter = _Painter(source, manifest.source.domain, size)
     spans = pairwise(shard_borders(lengths + 1, min(SEGMENT, SHARD_BYTES // (3 * size**2))))
-    jobs = [_Drawing(range(k, k + 1), partial(painter.paint, *span)) for k, span in enumerate(spans)]
+    jobs = [_RenderJob(range(k, k + 1), partial(painter.paint, *span)) for k, span in enumerate(spans)]
     return Recipe(origin, len(lengths), jobs, (manifest.action_low, manifest.action_high), reads=source.folder)
 
 
@@ -59,9 +59,9 @@ def shard_borders(sizes: np.ndarray, most_rows: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class _Drawing(Job):
+class _RenderJob(WriteJob):
     def encoded(self, done: set[int]) -> Iterator[tuple[int, bytes]]:
-        """No error is blamed on the input, which its hash pins: the frames drawn so far stay good, and are kept."""
+        """No error is blamed on the input, which its hash pins: the frames rendered so far stay good, and are kept."""
         return zip(self.shards, map(encode, self.produce()), strict=True)
 
 

@@ -12,8 +12,8 @@ from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.methods.agent import Agent
 from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.training.acceleration import accelerate
-from tdjepa_ray.training.buffer import ReplayBuffer, Store
-from tdjepa_ray.training.stretches import Stretches
+from tdjepa_ray.training.replay.buffer import ReplayBuffer, Store
+from tdjepa_ray.training.replay.fragments import Fragments
 from tdjepa_ray.training.update import Update
 
 
@@ -38,7 +38,7 @@ class OnlineLearner:
             columns["action"] = self.agent.choices.encode(torch.tensor(episode["action"])).numpy()
             self.store.fill(self.rows + np.arange(size), {"terminated": np.zeros(size, bool)} | columns)
             self.lengths = np.append(self.lengths, size - 1)
-        self._buffer.draw_from(Stretches.of_episodes(self.lengths))
+        self._buffer.draw_from(Fragments.of_episodes(self.lengths))
 
     def train(self, updates: int) -> None:
         for _ in range(updates):

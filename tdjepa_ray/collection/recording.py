@@ -7,7 +7,7 @@ import numpy as np
 
 from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.domains import Domain
-from tdjepa_ray.domains.rendering import RenderingUnavailable
+from tdjepa_ray.domains.rendering.cameras import RenderingUnavailable
 from tdjepa_ray.seeding import derive_seed
 
 Episode = Rows  # one episode's columns, without its numbering
@@ -15,7 +15,7 @@ Act = Callable[[int, Rows], np.ndarray]  # from the step and the present states 
 
 
 def record(domain: Domain, seed: int, episodes: range, act: Act, frame_size: int | None = None) -> list[Episode]:
-    """With a `frame_size`, frames are drawn on the way."""
+    """With a `frame_size`, frames are rendered on the way."""
     batch = range(len(episodes))
     with ExitStack() as stack:
         seeds = [derive_seed(seed, "start", episode) for episode in episodes]

@@ -18,10 +18,10 @@ from torch.nn import functional
 
 from tdjepa_ray import progress
 from tdjepa_ray.collection.online import OnlineLearner
+from tdjepa_ray.compute.process import one_thread
 from tdjepa_ray.domains.ogbench.mazes import WALK_LIMIT, WALKER_ACTIONS, WALKER_INPUTS, practise_walking
 from tdjepa_ray.methods.agent import Agent, Batch, Losses, Source, Term, weigh
 from tdjepa_ray.networks import Plain
-from tdjepa_ray.networks.process import one_thread
 from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.storage import Location, cache_folder
 

@@ -38,7 +38,7 @@ def _blaming_input() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Job:
+class WriteJob:
     """Work for one task: `produce` yields the checked rows of each of `shards` in turn."""
 
     shards: range
@@ -56,7 +56,7 @@ class Job:
 class Recipe:
     origin: Origin
     episodes: int
-    jobs: Sequence[Job]
+    jobs: Sequence[WriteJob]
     action_bounds: Bounds | None = None  # by default, the range that the data shows
     reads: Location | None = None  # what the jobs read, so that they run where it can be seen
     action_levels: Levels = field(default_factory=list)  # the values that go with those bounds
@@ -131,7 +131,7 @@ class DatasetWriter:
                     writer._abandon()
                 raise
 
-    def remaining_jobs(self) -> list[Job]:
+    def remaining_jobs(self) -> list[WriteJob]:
         return [] if self.finished else [job for job in self.recipe.jobs if set(job.shards) - set(self.summaries)]
 
     @property

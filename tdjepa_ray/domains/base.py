@@ -49,7 +49,7 @@ View = Callable[[Simulator, int], np.ndarray]  # the present frame of one episod
 
 
 class Camera(ABC):
-    """Draws stored states."""
+    """Renders stored states."""
 
     @abstractmethod
     def frame(self, physics: np.ndarray) -> np.ndarray:
@@ -110,7 +110,7 @@ class Domain(ABC):
 
     @abstractmethod
     def camera(self, size: int, for_learning: bool = False) -> Camera:
-        """A camera for clips, or the one that agents see by. Raises `RenderingUnavailable` where nothing can draw."""
+        """A camera for clips, or the one that agents see by. Raises `RenderingUnavailable` where nothing can render."""
 
     @contextmanager
     def view(self, shape: tuple[int, int], for_learning: bool) -> Iterator[View]:

@@ -1,4 +1,4 @@
-"""What the two suites share: both run on MuJoCo, and both are drawn in the same way."""
+"""What the two suites share: both run on MuJoCo, and both are rendered in the same way."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ class BuiltinDomain(Domain):
 
     @abstractmethod
     def stage(self, for_learning: bool = False) -> Stage:
-        """The scene that the camera draws."""
+        """The scene that the camera renders."""
 
     def camera(self, size: int, for_learning: bool = False) -> Camera:
-        from tdjepa_ray.domains.rendering import ProcessCamera
+        from tdjepa_ray.domains.rendering.cameras import ProcessCamera
 
         return ProcessCamera(self, size, for_learning)

@@ -30,7 +30,7 @@ def _load_context_on_demand(module_name: str, class_name: str) -> None:
 
 @contextmanager
 def graphics_deferred() -> Iterator[None]:
-    """Keep the imports inside from loading a graphics library until somebody draws with them.
+    """Keep the imports inside from loading a graphics library until somebody renders with them.
 
     Such a library may be missing, or warn that there is no display, and once Mesa is loaded, importing Triton crashes.
     """
@@ -75,7 +75,7 @@ def legacy_generator(seed: int) -> np.random.RandomState:
 
 
 class Stage(NamedTuple):
-    """A scene, ready to be drawn."""
+    """A scene, ready to be rendered."""
 
     model: mujoco.MjModel
     viewpoint: str | mujoco.MjvCamera

@@ -14,7 +14,7 @@ from PIL import Image
 
 from tdjepa_ray.domains.base import Camera, Domain, Outcome, Simulator, View
 from tdjepa_ray.domains.checks import checked_seeds
-from tdjepa_ray.domains.rendering import RenderingUnavailable
+from tdjepa_ray.domains.rendering.cameras import RenderingUnavailable
 from tdjepa_ray.domains.spaces import Entry, entries_of, in_space
 from tdjepa_ray.errors import UserError
 

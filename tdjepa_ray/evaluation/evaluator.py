@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.evaluation.rollouts import Scores, Vectors, score, task_groups
 from tdjepa_ray.evaluation.search import search
-from tdjepa_ray.policy.demands import Demands
+from tdjepa_ray.policy.prompting.demands import Demands
 from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.config import RunConfig
 
 
 class Evaluator:
-    """Scores, searches and films any weights of one run."""
+    """Scores, searches and records videos of any weights of one run."""
 
     def __init__(
         self, config: RunConfig, sample: Rows, tasks: Tasks, episodes: int, seed: int, predictors: bytes | None = None
@@ -41,11 +41,13 @@ class Evaluator:
         )
         return score(agent, self.tasks, vectors, range(self.episodes), self.seed, policy)
 
-    def film(self, step: int, weights: bytes, seconds: float | None) -> bytes:
-        from tdjepa_ray.evaluation.video import film
+    def record_video(self, step: int, weights: bytes, seconds: float | None) -> bytes:
+        from tdjepa_ray.evaluation.video import record_video
 
         agent = TrainedAgent(self.config, step, weights, self.sample)
-        return film(agent, self.tasks, [self._inferred(agent, group) for group in self.groups], self.seed, seconds)
+        return record_video(
+            agent, self.tasks, [self._inferred(agent, group) for group in self.groups], self.seed, seconds
+        )
 
     def _inferred(self, agent: TrainedAgent, group: Sequence[str]) -> Vectors:
         return {task: agent.infer(task, self.labels[task], self.seed) for task in group}

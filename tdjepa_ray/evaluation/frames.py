@@ -10,7 +10,7 @@ from tdjepa_ray.errors import UserError
 
 # Grey levels, in the mean over a frame. Another graphics driver stays below this, and another camera does not.
 _TOLERANCE = 8.0
-_REDRAWN, _COMPARED = 4, 500
+_RERENDERED, _COMPARED = 4, 500
 
 
 def check_frames(domain: Domain, frame: np.ndarray, sample: Rows) -> None:
@@ -19,11 +19,11 @@ def check_frames(domain: Domain, frame: np.ndarray, sample: Rows) -> None:
     if not frame.any():
         raise UserError(f"The frames of {domain.name} are black. Check that it can draw here, with `tdjepa doctor`.")
     if domain.physics_size and "physics" in sample:
-        rows = np.linspace(0, len(stored) - 1, _REDRAWN).astype(int)
+        rows = np.linspace(0, len(stored) - 1, _RERENDERED).astype(int)
         with closing(domain.camera(len(frame), for_learning=True)) as camera:
             difference = _distances(stored[rows], np.stack([camera.frame(sample["physics"][k]) for k in rows])).mean()
         allowed = _TOLERANCE
-    else:  # no stored state can be drawn again, so the frame must lie among the data's
+    else:  # no stored state can be rendered again, so the frame must lie among the data's
         stored = stored[:: max(1, len(stored) // _COMPARED)]
         difference = _distances(stored, frame).min()
         allowed = _TOLERANCE + _distances(stored, np.roll(stored, len(stored) // 2, axis=0)).mean()

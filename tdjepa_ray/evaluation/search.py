@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tdjepa_ray.evaluation.rollouts import Vectors, score
-from tdjepa_ray.policy.inference import on_sphere, regression
+from tdjepa_ray.policy.prompting.inference import on_sphere, regression
 from tdjepa_ray.policy.tasks import Tasks
 from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.seeding import derive_seed

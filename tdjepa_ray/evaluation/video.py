@@ -17,7 +17,9 @@ _FRAMES_PER_SECOND = 25
 _MOST_FRAMES = 250  # software rendering is slow, so a longer episode plays faster
 
 
-def film(agent: TrainedAgent, tasks: Tasks, groups: Sequence[Vectors], seed: int, seconds: float | None) -> bytes:
+def record_video(
+    agent: TrainedAgent, tasks: Tasks, groups: Sequence[Vectors], seed: int, seconds: float | None
+) -> bytes:
     """The first `seconds` of simulated time, or whole episodes. One that ends early stays on its last frame."""
     domain = tasks.simulated
     steps = domain.time_limit if seconds is None else min(domain.time_limit, round(seconds / domain.seconds_per_action))

@@ -220,7 +220,7 @@ class Agent(nn.Module):
         """All that acting needs: everything but the target copies."""
         return {name: value for name, value in self.state_dict().items() if not name.startswith("target.")}
 
-    def use_products_in(self, dtype: torch.dtype) -> None:
+    def set_matmul_dtype(self, dtype: torch.dtype) -> None:
         for module in self.modules():
             if isinstance(module, Layer) and module.hidden:
                 module.product_dtype = dtype

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tdjepa_ray.datasets.actions import Bounds, Levels
-from tdjepa_ray.planning.history import History
+from tdjepa_ray.planning.dynamics.history import History
 
 
 class Inputs(NamedTuple):

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from tdjepa_ray.planning import measures
+from tdjepa_ray.planning.dynamics.support import Support
 from tdjepa_ray.planning.imagination import Episodes
 from tdjepa_ray.planning.limits import Limits
 from tdjepa_ray.planning.objective import Objective
-from tdjepa_ray.planning.support import Support
 
 # An interval allows for the model's own error, which is largest in a fast approach that the log seldom shows.
 _WIDER, _RESOLUTION = 1.25, 1e-3  # a factor, and deviations of the data

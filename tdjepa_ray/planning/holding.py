@@ -8,13 +8,13 @@ from torch import Tensor
 
 from tdjepa_ray import progress
 from tdjepa_ray.planning import measures
+from tdjepa_ray.planning.dynamics.model import WorldModel
+from tdjepa_ray.planning.dynamics.support import Support
 from tdjepa_ray.planning.feedback import Actuators, Feedback
 from tdjepa_ray.planning.imagination import TRAINERS, Episodes, Scenarios, starts_within
 from tdjepa_ray.planning.limits import Limits
 from tdjepa_ray.planning.lqr import Linear, design
-from tdjepa_ray.planning.model import WorldModel
 from tdjepa_ray.planning.regulator import Regulator, Tuning
-from tdjepa_ray.planning.support import Support
 
 _CANDIDATES, _ELITE, _SCENARIOS = 32, 6, 6
 _TUNING_STEPS, _FEWEST_ROUNDS = 3000, 4  # imagined steps in a row, over all rounds

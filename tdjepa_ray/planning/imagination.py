@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from tdjepa_ray.planning.dynamics.model import WorldModel
+from tdjepa_ray.planning.dynamics.predictors import MEMBERS, Predictors
 from tdjepa_ray.planning.feedback import Feedback
 from tdjepa_ray.planning.limits import Limits
-from tdjepa_ray.planning.model import WorldModel
-from tdjepa_ray.planning.predictors import MEMBERS, Predictors
 
 # A policy exploits the members that train it, so the others judge it.
 TRAINERS, JUDGES = slice(0, MEMBERS // 2), slice(MEMBERS // 2, MEMBERS)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tdjepa_ray.planning.history import History
+from tdjepa_ray.planning.dynamics.history import History
+from tdjepa_ray.planning.dynamics.model import WorldModel
 from tdjepa_ray.planning.limits import Limits
-from tdjepa_ray.planning.model import WorldModel
 
 EFFORTS = torch.logspace(-6, 3, 16, dtype=torch.float64)  # the cost of a change of action, beside the error's
 _DAMPING = 0.003  # the cost of any entry's drift, beside the effort's. It settles what is not held.

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tdjepa_ray.networks import Standardiser
+from tdjepa_ray.planning.dynamics.networks import Ensemble, minimise
+from tdjepa_ray.planning.dynamics.trajectories import spaced
 from tdjepa_ray.planning.imagination import Episodes
-from tdjepa_ray.planning.networks import Ensemble, minimise
-from tdjepa_ray.planning.trajectories import spaced
 
 # From states arrived in, in the data's units, and the actions in [-1, 1] that led there. Any leading axes.
 Score = Callable[[Tensor, Tensor], Tensor]

@@ -20,7 +20,7 @@ _LINES = {
 }
 
 
-def draw(traces: Sequence[Trace], title: str) -> bytes:
+def plot(traces: Sequence[Trace], title: str) -> bytes:
     """One episode of the policy, in the band that holds nine in ten, beside the mean of doing nothing."""
     traces = traces[:_MOST_PANELS]
     columns = min(_COLUMNS if len(traces) != 4 else 2, len(traces))

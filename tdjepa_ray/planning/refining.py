@@ -7,11 +7,11 @@ from torch import Tensor
 
 from tdjepa_ray import progress
 from tdjepa_ray.planning import measures
+from tdjepa_ray.planning.dynamics.model import WorldModel
+from tdjepa_ray.planning.dynamics.networks import Ensemble, minimise
 from tdjepa_ray.planning.feedback import Feedback, Inputs, Law
 from tdjepa_ray.planning.holding import Setting, settling_steps, tune
 from tdjepa_ray.planning.imagination import JUDGES, TRAINERS, Episodes, Scenarios, doubt, starts_within
-from tdjepa_ray.planning.model import WorldModel
-from tdjepa_ray.planning.networks import Ensemble, minimise
 from tdjepa_ray.planning.objective import Objective
 from tdjepa_ray.planning.prior import Prior
 

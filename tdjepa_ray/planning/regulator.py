@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tdjepa_ray.planning.dynamics.model import WorldModel
 from tdjepa_ray.planning.feedback import Inputs, Law
 from tdjepa_ray.planning.limits import Limits
 from tdjepa_ray.planning.lqr import EFFORTS, Gains, Linear
-from tdjepa_ray.planning.model import WorldModel
 
 _SLOWEST_OBSERVER = 6.0  # time constants in a forecast, so that a disturbance is gone before its steady part
 _LEAST_MARGIN = 3.0  # typical one-step errors between a limit and where the regulator stops

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from tdjepa_ray.planning.support import Support
+from tdjepa_ray.planning.dynamics.support import Support
 from tdjepa_ray.policy.policy import Policy
 
 _ABSURD = 100.0  # deviations from the data's mean: a sentinel or a fault, and no reading

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from tdjepa_ray.errors import TdjepaError, UserError
 from tdjepa_ray.planning import picture
-from tdjepa_ray.planning.support import Support
+from tdjepa_ray.planning.dynamics.support import Support
 from tdjepa_ray.policy.deployed import Deployed
 from tdjepa_ray.policy.policy import Policy
 from tdjepa_ray.storage import Location
@@ -64,7 +64,7 @@ def export(
     file.write(content)
     if made := policy.forecast:
         title = f"{file.name}: {made.episodes} episodes in the {made.source}"
-        picture_file(file).write(picture.draw(made.traces, title))
+        picture_file(file).write(picture.plot(made.traces, title))
     else:
         picture_file(file).remove()  # it would show an earlier policy
     return difference

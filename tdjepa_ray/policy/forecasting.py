@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tdjepa_ray.compute.process import one_thread
 from tdjepa_ray.domains import Domain, Simulator
-from tdjepa_ray.networks.process import one_thread
+from tdjepa_ray.planning.dynamics.stored import NoModel
+from tdjepa_ray.planning.dynamics.support import Support
 from tdjepa_ray.planning.feedback import Feedback, Resting
 from tdjepa_ray.planning.forecast import Forecast, Question, forecast
 from tdjepa_ray.planning.holding import settling_steps
 from tdjepa_ray.planning.imagination import JUDGES, Episodes, Scenarios, starts_within
 from tdjepa_ray.planning.planner import Planner
-from tdjepa_ray.planning.stored import NoModel
-from tdjepa_ray.planning.support import Support
-from tdjepa_ray.policy.demands import Demands
 from tdjepa_ray.policy.modelling import Modelling
-from tdjepa_ray.policy.objectives import Rewarding
-from tdjepa_ray.policy.prompts import Answer
+from tdjepa_ray.policy.prompting.demands import Demands
+from tdjepa_ray.policy.prompting.objectives import Rewarding
+from tdjepa_ray.policy.prompting.prompts import Answer
 from tdjepa_ray.seeding import derive_seed
 
 _IMAGINED, _PLANNED, _SIMULATED = 50, 3, 10  # episodes: for each judge, likewise, and in all

@@ -17,8 +17,8 @@ from tdjepa_ray.methods.single_task import SingleTaskAgent
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
 from tdjepa_ray.policy import shown
 from tdjepa_ray.policy.controller import task_size
-from tdjepa_ray.policy.inference import CHUNK, RANK_TOLERANCE
 from tdjepa_ray.policy.policy import Policy, checked_array
+from tdjepa_ray.policy.prompting.inference import CHUNK, RANK_TOLERANCE
 from tdjepa_ray.runs.config import RunConfig
 
 if TYPE_CHECKING:

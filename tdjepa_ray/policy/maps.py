@@ -1,4 +1,4 @@
-"""Predicted visitation, drawn over the positions that the data reached."""
+"""Predicted visitation, plotted over the positions that the data reached."""
 
 import numpy as np
 from matplotlib.figure import Figure

@@ -15,14 +15,14 @@ from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.datasets.sample import observations
 from tdjepa_ray.errors import TdjepaError, UserError
 from tdjepa_ray.methods.agent import Agent
-from tdjepa_ray.planning import stored
+from tdjepa_ray.planning.dynamics import stored
+from tdjepa_ray.planning.dynamics.model import WorldModel
+from tdjepa_ray.planning.dynamics.support import Support
 from tdjepa_ray.planning.feedback import Actuators
 from tdjepa_ray.planning.holding import Setting
-from tdjepa_ray.planning.model import WorldModel
-from tdjepa_ray.planning.support import Support
-from tdjepa_ray.policy.demands import Demands
-from tdjepa_ray.policy.objectives import Rewarding
-from tdjepa_ray.policy.prompts import Answer
+from tdjepa_ray.policy.prompting.demands import Demands
+from tdjepa_ray.policy.prompting.objectives import Rewarding
+from tdjepa_ray.policy.prompting.prompts import Answer
 from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runs.run import Run
 

@@ -11,8 +11,8 @@ from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods.agent import Agent
 from tdjepa_ray.planning.feedback import Feedback
 from tdjepa_ray.planning.forecast import Forecast
-from tdjepa_ray.policy.fit import Fit
 from tdjepa_ray.policy.forecasting import Purpose
+from tdjepa_ray.policy.prompting.fit import Fit
 
 
 class Policy:

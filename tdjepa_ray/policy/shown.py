@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tdjepa_ray.datasets.logs.states import States, Wanted, is_path, read_states
 from tdjepa_ray.errors import UserError
+from tdjepa_ray.importing.states import States, Wanted, is_path, read_states
 from tdjepa_ray.policy.policy import checked_array
-from tdjepa_ray.policy.rewards import checked_reward
+from tdjepa_ray.policy.prompting.rewards import checked_reward
 from tdjepa_ray.runs.config import RunConfig
 
 

@@ -11,7 +11,7 @@ from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.domains import Domain
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import method_class
-from tdjepa_ray.policy.rewards import Reward, Rewards, ZeroReward, checked_reward, not_all_zero, own_rewards
+from tdjepa_ray.policy.prompting.rewards import Reward, Rewards, ZeroReward, checked_reward, not_all_zero, own_rewards
 from tdjepa_ray.runs.config import RunConfig
 
 logger = logging.getLogger(__name__)

@@ -13,30 +13,30 @@ import safetensors.torch
 import torch
 from numpy.typing import ArrayLike
 
+from tdjepa_ray.compute.process import one_thread
 from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.datasets.sample import observations
 from tdjepa_ray.domains import Domain
 from tdjepa_ray.errors import Refused, UserError, check_count
 from tdjepa_ray.methods import Method
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
-from tdjepa_ray.networks.process import one_thread
 from tdjepa_ray.planning import holding, refining
+from tdjepa_ray.planning.dynamics.stored import NoModel
 from tdjepa_ray.planning.feedback import Actuators, Feedback, Law
 from tdjepa_ray.planning.planner import Planner
 from tdjepa_ray.planning.prior import Prior
-from tdjepa_ray.planning.stored import NoModel
 from tdjepa_ray.policy import shown
 from tdjepa_ray.policy.controller import acting_agent, task_size
-from tdjepa_ray.policy.demands import Bounds, Demands, Holds, Rates
-from tdjepa_ray.policy.fit import Fit, held_out_r_squared
 from tdjepa_ray.policy.forecasting import Purpose
-from tdjepa_ray.policy.inference import on_sphere, reward_features, scaled_z, visiting_z
 from tdjepa_ray.policy.inspection import Inspection
 from tdjepa_ray.policy.modelling import Modelling
-from tdjepa_ray.policy.nearness import Nearness
 from tdjepa_ray.policy.policy import Policy, checked_array
-from tdjepa_ray.policy.prompts import SAY_WHAT, Answer, Mix, Prompt, prompts_of, summed
-from tdjepa_ray.policy.rewards import Asked, Reward, not_all_zero
+from tdjepa_ray.policy.prompting.demands import Bounds, Demands, Holds, Rates
+from tdjepa_ray.policy.prompting.fit import Fit, held_out_r_squared
+from tdjepa_ray.policy.prompting.inference import on_sphere, reward_features, scaled_z, visiting_z
+from tdjepa_ray.policy.prompting.nearness import Nearness
+from tdjepa_ray.policy.prompting.prompts import SAY_WHAT, Answer, Mix, Prompt, prompts_of, summed
+from tdjepa_ray.policy.prompting.rewards import Asked, Reward, not_all_zero
 from tdjepa_ray.policy.tasks import Tasks, simulator_of
 from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runs.run import Run

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import get_args
 
-from tdjepa_ray.reporting import aggregates, comparisons
-from tdjepa_ray.reporting.aggregates import Summary
-from tdjepa_ray.reporting.comparisons import Difference, Improvement, Normalised
-from tdjepa_ray.reporting.finetuning import Panel, panels_of
-from tdjepa_ray.reporting.points import configs_of
 from tdjepa_ray.reporting.reading import grouped
 from tdjepa_ray.reporting.results import Result, State
-from tdjepa_ray.reporting.zero_shot import INPUTS, Block, Row, blocks_of, methods_of
+from tdjepa_ray.reporting.statistics import aggregates, comparisons
+from tdjepa_ray.reporting.statistics.aggregates import Summary
+from tdjepa_ray.reporting.statistics.comparisons import Difference, Improvement, Normalised
+from tdjepa_ray.reporting.statistics.finetuning import Panel, panels_of
+from tdjepa_ray.reporting.statistics.points import configs_of
+from tdjepa_ray.reporting.statistics.zero_shot import INPUTS, Block, Row, blocks_of, methods_of
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def read_results(folder: Location) -> tuple[str | None, list[Result]]:
 
 
 def _of_sweep(sweep: SweepFolder, trials: Sequence[Trial]) -> list[Result]:
-    begun, endings = sweep.begun(), sweep.endings()
+    begun, statuses = sweep.begun(), sweep.statuses()
 
     def read(trial: Trial) -> Result:
         folder = sweep.run_folder(trial.name)
@@ -62,7 +62,7 @@ def _of_sweep(sweep: SweepFolder, trials: Sequence[Trial]) -> list[Result]:
         except UserError as error:  # one spoilt trial must not hide thousands of sound ones
             return Result(trial, "unreadable", str(error))
 
-    return [result.ended(endings.get(result.trial.name)) for result in in_threads(sweep.folder, read, trials)]
+    return [result.ended(statuses.get(result.trial.name)) for result in in_threads(sweep.folder, read, trials)]
 
 
 def _find_runs(folder: Location) -> list[Run]:
@@ -89,10 +89,10 @@ def _of_runs(folder: Location, runs: Sequence[Run]) -> list[Result]:
         shown = methods[(config.start or config).method]
         return names[config.data.content_hash] + _own_scoring(config), config.pixels, config.method, shown
 
-    for (dataset, pixels, method, shown), rivals in grouped(runs, cell).items():
-        described = _described([run.config for run in rivals])
+    for (dataset, pixels, method, shown), comparison_group in grouped(runs, cell).items():
+        described = _described([run.config for run in comparison_group])
         varied = _varied(described)
-        for run, settings in zip(rivals, described, strict=True):
+        for run, settings in zip(comparison_group, described, strict=True):
             tasks = run.config.tasks
             trial = Trial.model_construct(  # unchecked, since a user's folder may have any name
                 name=run.folder.path.removeprefix(folder.path).strip("/") or folder.name,

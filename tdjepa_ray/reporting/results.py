@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 from tdjepa_ray.domains import DOMAINS
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.runs.config import RunConfig
-from tdjepa_ray.runs.logs import Log
+from tdjepa_ray.runs.logs import JsonLines
 from tdjepa_ray.runs.run import Run
-from tdjepa_ray.runs.sweep import Ending, Trial
+from tdjepa_ray.runs.sweep import Trial, TrialStatus
 
 State = Literal["failed", "unreadable", "stopped", "unfinished", "repeated", "waiting", "unscored", "finished"]
 WAYS = {"plan": "with planning", "refine": "refined"}  # to spend more after the prompt
@@ -66,21 +66,21 @@ class Result:
         result = cls(trial, "finished", "", run, evaluations)
         if evaluations and evaluations[-1].step == trial.steps:
             if math.isfinite(evaluations[-1].mean):
-                logs = {way: Log(run.improved_file(way, trial.steps)) for way in WAYS}
+                logs = {way: JsonLines(run.improved_file(way, trial.steps)) for way in WAYS}
                 return replace(result, improved={way: each for way in WAYS for each in _evaluations(run, logs[way])})
             return replace(result, state="failed", message="Its last score is not a finite number.")
         if _ended_without_score(run, trial.steps, bool(evaluations)):
             return replace(result, state="unscored", message="Trained to the end, with evaluation off or no simulator.")
         return replace(result, state="unfinished")
 
-    def ended(self, ending: Ending | None) -> Result:
-        """An ending may be that of an attempt before the one that succeeded."""
-        if ending is None or self.state in ("finished", "unscored"):
+    def ended(self, status: TrialStatus | None) -> Result:
+        """A status may be that of an attempt before the one that succeeded."""
+        if status is None or self.state in ("finished", "unscored"):
             return self
-        return replace(self, state=ending.state, message=ending.message)
+        return replace(self, state=status.state, message=status.message)
 
 
-def _evaluations(run: Run, log: Log) -> list[Evaluation]:
+def _evaluations(run: Run, log: JsonLines) -> list[Evaluation]:
     factor, found = suite_of(run.config).factor, []
     for number, line in enumerate(log.read(), start=1):
         try:

@@ -12,7 +12,7 @@ from tdjepa_ray.storage import Location
 Line = dict[str, Any]
 
 
-class Log:
+class JsonLines:
     """One JSON object a line, in the order of their `step`."""
 
     def __init__(self, file: Location) -> None:
@@ -31,7 +31,7 @@ class Log:
         return lines
 
 
-class Growing:
+class AppendOnlyFile:
     """A file that is only added to. An object store cannot append, so there `flush` writes it whole."""
 
     def __init__(self, file: Location, content: bytes) -> None:
@@ -51,7 +51,7 @@ def encode_lines(lines: Iterable[Line]) -> bytes:
     return "".join(json.dumps(line) + "\n" for line in lines).encode()
 
 
-class Events(Growing):
+class Events(AppendOnlyFile):
     """A TensorBoard file. It holds nothing that the logs do not, so each start writes it afresh."""
 
     _SUFFIX = ".tdjepa"

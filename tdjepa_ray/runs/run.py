@@ -8,7 +8,7 @@ from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import Method, method_name, own
 from tdjepa_ray.runs.checkpoints import WEIGHTS, Checkpoints, CorruptCheckpoint
 from tdjepa_ray.runs.config import RunConfig
-from tdjepa_ray.runs.logs import Log
+from tdjepa_ray.runs.logs import JsonLines
 from tdjepa_ray.storage import Location, Where
 
 CONFIG = "config.json"
@@ -64,12 +64,12 @@ class Run:
         return self.improved / f"{way}-{step:09d}.jsonl"
 
     @property
-    def metrics(self) -> Log:
-        return Log(self.folder / "metrics.jsonl")
+    def metrics(self) -> JsonLines:
+        return JsonLines(self.folder / "metrics.jsonl")
 
     @property
-    def evaluations(self) -> Log:
-        return Log(self.folder / "evaluations.jsonl")
+    def evaluations(self) -> JsonLines:
+        return JsonLines(self.folder / "evaluations.jsonl")
 
     @property
     def sample_file(self) -> Location:

@@ -44,7 +44,7 @@ class Listing(Frozen):
         return check_format_version(version, FORMAT_VERSION)
 
 
-class Ending(Frozen):
+class TrialStatus(Frozen):
     """Of a trial that did not reach its last step, and is not just waiting to go on."""
 
     state: Literal["failed", "stopped"]  # stopped: by the search, for scoring less than its rivals
@@ -81,12 +81,12 @@ class SweepFolder:
                 child.move(target / child.path.removeprefix(f"{folder.path}/"))
         return target
 
-    def ending_file(self, name: str) -> Location:
+    def status_file(self, name: str) -> Location:
         return self.folder / "endings" / f"{name}.json"
 
     def begun(self) -> set[str]:
         return {child.name for child in (self.folder / "trials").children()}
 
-    def endings(self) -> dict[str, Ending]:
+    def statuses(self) -> dict[str, TrialStatus]:
         files = [file for file in (self.folder / "endings").children() if file.name.endswith(".json")]
-        return {file.name.removesuffix(".json"): file.read_model(Ending) for file in files if file.name[0] != "."}
+        return {file.name.removesuffix(".json"): file.read_model(TrialStatus) for file in files if file.name[0] != "."}

@@ -9,7 +9,7 @@ from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import own
 from tdjepa_ray.runs.checkpoints import CorruptCheckpoint
 from tdjepa_ray.runs.identity import scoring_changes
-from tdjepa_ray.runs.logs import Events, Growing, Line, encode_lines
+from tdjepa_ray.runs.logs import AppendOnlyFile, Events, Line, encode_lines
 from tdjepa_ray.runs.run import CONFIG, Run, next_aside
 from tdjepa_ray.storage import Location
 
@@ -44,8 +44,8 @@ class RunWriter:
         self._set_aside_after(committed)
         logs = self.run.metrics, self.run.evaluations
         metrics, evaluations = ([line for line in log.read() if line["step"] <= committed] for log in logs)
-        self._metrics = Growing(self.run.metrics.file, encode_lines(metrics))
-        self._evaluations = Growing(self.run.evaluations.file, encode_lines(evaluations))
+        self._metrics = AppendOnlyFile(self.run.metrics.file, encode_lines(metrics))
+        self._evaluations = AppendOnlyFile(self.run.evaluations.file, encode_lines(evaluations))
         self.last_scored = evaluations[-1]["step"] if evaluations else -1
         for waiting in self.waiting_snapshots():
             if not self.last_scored < waiting <= committed:

@@ -45,7 +45,7 @@ def accelerate(
     start = update.state()
     expected = _observe(update, update, start)
     if bf16:
-        update.agent.use_products_in(torch.bfloat16)
+        update.agent.set_matmul_dtype(torch.bfloat16)
     step: Callable[[], None] = update
     try:
         # A sweep's learner keeps the code of every shape that it has trained, for the next trial of that shape.

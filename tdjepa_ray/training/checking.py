@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tdjepa_ray.compute.process import one_thread
 from tdjepa_ray.config.settings import Settings
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import method_class, own
 from tdjepa_ray.methods.agent import Agent, Batch, Shape
 from tdjepa_ray.methods.choices import ActionShape
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
-from tdjepa_ray.networks.process import one_thread
 from tdjepa_ray.training.stand_in import random_buffer
 from tdjepa_ray.training.update import Update
 

@@ -9,11 +9,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
+from tdjepa_ray.compute.process import one_thread
 from tdjepa_ray.config.settings import Settings
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.methods.agent import Shape
 from tdjepa_ray.methods.choices import ActionShape
-from tdjepa_ray.networks.process import one_thread
 from tdjepa_ray.training.stand_in import random_buffer
 from tdjepa_ray.training.update import Update
 

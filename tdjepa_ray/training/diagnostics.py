@@ -6,7 +6,7 @@ from torch import Tensor
 from tdjepa_ray.methods.agent import Agent
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
 from tdjepa_ray.networks.team import average
-from tdjepa_ray.training.buffer import ReplayBuffer
+from tdjepa_ray.training.replay.buffer import ReplayBuffer
 
 _PROBE_ROWS = {False: 1024, True: 256}  # by whether they are frames
 _HELD_OUT_BATCHES = 4

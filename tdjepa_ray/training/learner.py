@@ -24,11 +24,11 @@ from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.training.acceleration import accelerate, compiling_pays
-from tdjepa_ray.training.buffer import ReplayBuffer, Store
 from tdjepa_ray.training.diagnostics import feature_ranks, held_out_errors
-from tdjepa_ray.training.feed import HostFeed
-from tdjepa_ray.training.layout import Layout
-from tdjepa_ray.training.recent import MixedBuffer, Piece, Ring, ring_rows
+from tdjepa_ray.training.replay.buffer import ReplayBuffer, Store
+from tdjepa_ray.training.replay.feed import HostFeed
+from tdjepa_ray.training.replay.layout import Layout
+from tdjepa_ray.training.replay.recent import MixedBuffer, Piece, Ring, ring_rows
 from tdjepa_ray.training.update import Update
 
 
@@ -49,7 +49,7 @@ class Report:
 class Learner:
     """Make it, `fill` it with what its layout holds, `start` it, then `advance` it to the end.
 
-    Whenever it has reached a multiple of a window's period, fill in the next pane before it advances again.
+    Whenever it has reached a multiple of a window's period, fill in the next segment before it advances again.
     Several learners make every call together, and the first of them returns what is to be stored.
     """
 
@@ -65,8 +65,8 @@ class Learner:
         online = range(layout.rows, layout.rows + ring_rows(self.settings))
         self.store = Store(online.stop, config.stored_shape, agent.action_size, where)
         self._ring = Ring(online, agent.settings.online_size) if online else None
-        stretches = layout.places * max(len(pane.stretches) for pane in layout.panes) + len(online) // 2
-        self.buffer = self._new_buffer(self.generator, stretches, MixedBuffer if online else ReplayBuffer)
+        fragments = layout.places * max(len(segment.fragments) for segment in layout.segments) + len(online) // 2
+        self.buffer = self._new_buffer(self.generator, fragments, MixedBuffer if online else ReplayBuffer)
         self._largest_reward = 0.0
         self.step = 0
         self._turns = range(0)
@@ -98,9 +98,9 @@ class Learner:
         self.step = int(state.get("step", 0))
         self._follow_window()
         if load := self.layout.held_out_load:
-            self._held_out = self._new_buffer(torch.Generator(self.generator.device), len(load.pane.stretches))
-            self._held_out.draw_from(load.pane.stretches.moved(load.row))
-        self.update = Update(self.agent, self._way_to_draw(), self.generator)
+            self._held_out = self._new_buffer(torch.Generator(self.generator.device), len(load.segment.fragments))
+            self._held_out.draw_from(load.segment.fragments.moved(load.row))
+        self.update = Update(self.agent, self._way_to_render(), self.generator)
         # The proof runs on the initial weights. Trained ones have gradients near zero, which rounding would swamp.
         asked = self.settings.compile
         compiled = on_gpu and compiling_pays(self.settings) if asked is None else asked
@@ -147,10 +147,10 @@ class Learner:
         weights = self.agent.weights()
         return safetensors.torch.save({name: weights[name] for name in weights if not name.startswith("successor.")})
 
-    def _new_buffer(self, generator: torch.Generator, stretches: int, kind: type = ReplayBuffer) -> ReplayBuffer:
-        return kind(self.store, generator, stretches, self.agent.horizon, self.settings.stack)
+    def _new_buffer(self, generator: torch.Generator, fragments: int, kind: type = ReplayBuffer) -> ReplayBuffer:
+        return kind(self.store, generator, fragments, self.agent.horizon, self.settings.stack)
 
-    def _way_to_draw(self) -> Callable[[], Batch]:
+    def _way_to_render(self) -> Callable[[], Batch]:
         if self.layout.kind != "host":
             return partial(self.agent.new_batch, self.buffer)
         drawn_from = self.generator.get_state()
@@ -161,9 +161,9 @@ class Learner:
     def _follow_window(self) -> None:
         if self._turns != (turns := self.layout.turns(self.step)):
             if self._ring and isinstance(self.buffer, MixedBuffer):
-                self.buffer.mix(self.layout.stretches(self.step), self._ring.stretches())
+                self.buffer.mix(self.layout.fragments(self.step), self._ring.fragments())
             else:
-                self.buffer.draw_from(self.layout.stretches(self.step))
+                self.buffer.draw_from(self.layout.fragments(self.step))
             self._turns = turns
 
     def _report(self) -> Report:

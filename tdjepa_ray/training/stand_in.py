@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from tdjepa_ray.methods.agent import Agent
-from tdjepa_ray.training.buffer import ReplayBuffer, Store
-from tdjepa_ray.training.stretches import Stretches
+from tdjepa_ray.training.replay.buffer import ReplayBuffer, Store
+from tdjepa_ray.training.replay.fragments import Fragments
 
 _EPISODES, _LEAST_STEPS = 4, 30
 
@@ -22,5 +22,5 @@ def random_buffer(agent: Agent, generator: torch.Generator) -> ReplayBuffer:
             column.random_(256 if column.dtype == torch.uint8 else 1, generator=generator)
     store.columns["terminated"][-1] = True
     buffer = ReplayBuffer(store, generator, _EPISODES, agent.horizon, agent.settings.stack)
-    buffer.draw_from(Stretches.of_episodes(lengths))
+    buffer.draw_from(Fragments.of_episodes(lengths))
     return buffer

@@ -11,7 +11,7 @@ from tdjepa_ray.collection import noise, scripted
 from tdjepa_ray.collection.recording import Episode
 from tdjepa_ray.datasets.manifest import Origin
 from tdjepa_ray.datasets.rows import Rows, check_finite, join_episodes
-from tdjepa_ray.datasets.writer import SHARD_BYTES, DatasetWriter, Job, Recipe
+from tdjepa_ray.datasets.writer import SHARD_BYTES, DatasetWriter, Recipe, WriteJob
 from tdjepa_ray.errors import UserError, check_count, unknown
 from tdjepa_ray.storage import Location, Where
 
@@ -85,7 +85,7 @@ def _collect(domain: domains.Domain, details: dict[str, Any], address: str | Non
     batches = [range(episodes)[start : start + count] for start in range(0, episodes, count)]
 
     def recipe(play: Callable[[range], list[Episode]]) -> Recipe:
-        jobs = [Job(range(k, k + 1), partial(_shard, domain.name, play, batch)) for k, batch in enumerate(batches)]
+        jobs = [WriteJob(range(k, k + 1), partial(_shard, domain.name, play, batch)) for k, batch in enumerate(batches)]
         return Recipe(origin, episodes, jobs, domain.action_bounds, action_levels=domain.action_levels)
 
     # The folder is checked before the ant is trained, and a finished dataset needs no ant.
@@ -115,13 +115,13 @@ def _shard(name: str, play: Callable[[range], list[Episode]], episodes: range) -
 
 def _explore_by_rnd(domain: domains.Domain, origin: Origin, out: Where, address: str | None) -> dict[str, Any]:
     from tdjepa_ray.collection.rnd import Exploration
-    from tdjepa_ray.runtime.cluster import connect
-    from tdjepa_ray.runtime.exploring import explore
+    from tdjepa_ray.runtime.cluster.connection import connect
+    from tdjepa_ray.runtime.online.exploring import explore
 
     details = origin.details
     plan = Exploration(domain, details["preset"], details["seed"], details["episodes"], details.get("size"))
     # Each shard depends on those before it, so the explorer's own loop makes them, and the job only names them.
-    jobs = [Job(range(plan.shards), tuple)]
+    jobs = [WriteJob(range(plan.shards), tuple)]
     recipe = Recipe(origin, plan.episodes, jobs, domain.action_bounds, action_levels=domain.action_levels)
     with DatasetWriter.open(Location.of(out), recipe) as writer:
         if writer.remaining_jobs():

@@ -12,19 +12,19 @@ from tdjepa_ray import domains
 from tdjepa_ray.api.data.inspecting import drift
 from tdjepa_ray.api.data.rendering import rendered
 from tdjepa_ray.api.data.writing import summary, write_dataset
-from tdjepa_ray.collection.download import Download, first_available, is_url, sha256
-from tdjepa_ray.collection.excerpts import first_episodes
-from tdjepa_ray.collection.published import SHA256, Published, published
 from tdjepa_ray.collection.replay import replayed
 from tdjepa_ray.datasets.dataset import MANIFEST, PLAN, Dataset
-from tdjepa_ray.datasets.exorl import exorl_source
 from tdjepa_ray.datasets.manifest import Origin
-from tdjepa_ray.datasets.ogbench import ogbench_source
 from tdjepa_ray.datasets.rows import Rows
-from tdjepa_ray.datasets.source import Source
-from tdjepa_ray.datasets.writer import BadInput, Job, Recipe
-from tdjepa_ray.domains.rendering import backend
+from tdjepa_ray.datasets.writer import BadInput, Recipe, WriteJob
+from tdjepa_ray.domains.rendering.cameras import backend
 from tdjepa_ray.errors import UserError, check_count
+from tdjepa_ray.importing.fetching.download import Download, first_available, is_url, sha256
+from tdjepa_ray.importing.fetching.excerpts import first_episodes
+from tdjepa_ray.importing.fetching.published import SHA256, Published, published
+from tdjepa_ray.importing.formats.exorl import exorl_source
+from tdjepa_ray.importing.formats.ogbench import ogbench_source
+from tdjepa_ray.importing.source import ImportSource
 from tdjepa_ray.storage import Location, Where
 
 logger = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ def _make(request: _Request, from_: Where | None, address: str | None) -> None:
         backend()  # refuses now, and not after the download
     place = _obtained(request, from_)
     file = place.file if isinstance(place, Download) else place
-    _check_room(request, file, file.size(), 0)
+    _check_space(request, file, file.size(), 0)
     with _discarding(place, UserError):
         source = _source(request, file)
     episodes = request.episodes or source.episodes
@@ -124,7 +124,7 @@ def _obtained(request: _Request, from_: Where | None) -> Download | Location:
     """The finished download, or the user's file. A mirror has the layout of the host."""
     if from_ is None or (isinstance(from_, str) and is_url(from_)):
         urls = request.dataset.hosts if from_ is None else [str(from_)]
-        return first_available([_download(request, url) for url in urls], partial(_check_room, request))
+        return first_available([_download(request, url) for url in urls], partial(_check_space, request))
     place = Location.of(from_)
     file = place / request.archive if place.is_folder() else place
     if not file.exists():
@@ -132,8 +132,8 @@ def _obtained(request: _Request, from_: Where | None) -> Download | Location:
     return file
 
 
-def _check_room(request: _Request, archive: Location, size: int, to_download: int) -> None:
-    """A dataset takes about as much as its archive, plus the frames that are drawn for it."""
+def _check_space(request: _Request, archive: Location, size: int, to_download: int) -> None:
+    """A dataset takes about as much as its archive, plus the frames that are rendered for it."""
     converted = size * (request.episodes or request.dataset.episodes) / request.dataset.episodes
     if request.renders:
         domain = domains.domain(request.dataset.domain)
@@ -167,7 +167,7 @@ def _discarding(place: Download | Location, kind: type[UserError]) -> Iterator[N
         raise UserError(f"What {place} sent cannot be used, and was deleted: {error}") from None
 
 
-def _source(request: _Request, file: Location) -> Source:
+def _source(request: _Request, file: Location) -> ImportSource:
     """The archive, once it has proved to be the one that was asked for."""
     if (expected := SHA256.get(request.archive)) and (found := sha256(file)) != expected:
         raise UserError(
@@ -188,11 +188,11 @@ def _source(request: _Request, file: Location) -> Source:
     return source
 
 
-def _recipe(request: _Request, source: Source, episodes: int) -> Recipe:
+def _recipe(request: _Request, source: ImportSource, episodes: int) -> Recipe:
     domain = domains.domain(request.dataset.domain)
     jobs = first_episodes(source.jobs, episodes) if episodes < source.episodes else source.jobs
     if request.replay:
-        jobs = [Job(job.shards, partial(_replayed, domain.name, job)) for job in jobs]
+        jobs = [WriteJob(job.shards, partial(_replayed, domain.name, job)) for job in jobs]
     details = {"dataset": request.dataset.name, "replayed": request.replay, "episodes": episodes}
     origin = Origin(
         kind=source.kind,
@@ -204,5 +204,5 @@ def _recipe(request: _Request, source: Source, episodes: int) -> Recipe:
     return Recipe(origin, episodes, jobs, domain.action_bounds)
 
 
-def _replayed(domain: str, job: Job) -> Iterator[Rows]:
+def _replayed(domain: str, job: WriteJob) -> Iterator[Rows]:
     return map(partial(replayed, domains.domain(domain)), job.produce())

@@ -14,13 +14,13 @@ from tdjepa_ray.api.data.inspecting import drift
 from tdjepa_ray.api.data.writing import summary, write_dataset
 from tdjepa_ray.datasets.actions import Bounds
 from tdjepa_ray.datasets.dataset import Dataset
-from tdjepa_ray.datasets.exorl import exorl_source, is_exorl
 from tdjepa_ray.datasets.manifest import Origin
-from tdjepa_ray.datasets.ogbench import is_ogbench, ogbench_source
 from tdjepa_ray.datasets.rows import Rows
-from tdjepa_ray.datasets.source import Source
-from tdjepa_ray.datasets.writer import DatasetWriter, Job, Recipe
+from tdjepa_ray.datasets.writer import DatasetWriter, Recipe, WriteJob
 from tdjepa_ray.errors import UserError, unknown
+from tdjepa_ray.importing.formats.exorl import exorl_source, is_exorl
+from tdjepa_ray.importing.formats.ogbench import is_ogbench, ogbench_source
+from tdjepa_ray.importing.source import ImportSource
 from tdjepa_ray.storage import Location, Where
 
 logger = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ def source_of(
     on_arrival: bool = False,
     valid: Valid | None = None,
     as_logged: bool = False,
-) -> Source:
+) -> ImportSource:
     """What a `Location` or data in memory holds. This starts no Ray."""
     if isinstance(data, Location):
         if not data.exists():
@@ -113,8 +113,8 @@ def source_of(
         if f"{out}/".startswith(f"{data}/"):
             raise UserError(f"--out {out} lies in {data}, and would be read as input. Name a folder outside it.")
 
-    from tdjepa_ray.datasets.logs.converting import log_source
-    from tdjepa_ray.datasets.logs.formats import file_log, memory_log
+    from tdjepa_ray.importing.converting import log_source
+    from tdjepa_ray.importing.formats.detection import file_log, memory_log
 
     log = file_log(data, columns) if isinstance(data, Location) else memory_log(data)
     return log_source(replace(log, on_arrival=log.on_arrival or on_arrival), columns, valid or {}, as_logged)
@@ -143,14 +143,14 @@ def _write_here(recipe: Recipe, out: Location) -> dict[str, Any]:
         return summary(writer.finish())
 
 
-def _unsquashed(job: Job, bounds: Bounds) -> Iterator[Rows]:
+def _unsquashed(job: WriteJob, bounds: Bounds) -> Iterator[Rows]:
     """As RLlib's `unsquash_action` does it."""
     low, high = np.array(bounds, np.float32)
     for rows in job.produce():
         yield rows | {"action": np.clip(low + (rows["action"] + 1) * (high - low) / 2, low, high)}
 
 
-def _domain_of(source: Source, place: Location | None, named: domains.Domain | None) -> str | None:
+def _domain_of(source: ImportSource, place: Location | None, named: domains.Domain | None) -> str | None:
     """The named domain if the data fits it. Otherwise the one that fits, told from its twins by the file's name."""
 
     def misfits(domain: domains.Domain) -> dict[str, int]:

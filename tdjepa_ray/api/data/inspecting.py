@@ -7,10 +7,10 @@ import numpy as np
 
 from tdjepa_ray import domains
 from tdjepa_ray.api.data.writing import summary
+from tdjepa_ray.checkup.checks import Checkup, spread
 from tdjepa_ray.collection.replay import step_errors
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.reporting.checkup import Checkup, spread
 from tdjepa_ray.storage import Location, Where, cache_folder
 
 _DRIFT_SHARDS = 3
@@ -19,7 +19,7 @@ _DRIFT_STEPS = 210
 
 def info(data: Where, *, picture: Where | None = None) -> dict[str, Any]:
     """What a dataset holds, and what may be wrong with it. The `picture` goes into the cache unless it is named."""
-    from tdjepa_ray.reporting.overview import is_overview, overview
+    from tdjepa_ray.checkup.overview import is_overview, overview
 
     dataset = Dataset.open(data)
     mark = hashlib.sha256(str(dataset.folder).encode()).hexdigest()[:8]

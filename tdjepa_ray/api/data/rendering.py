@@ -10,7 +10,7 @@ from tdjepa_ray.collection.frames import KIND, frames_recipe
 from tdjepa_ray.datasets.dataset import MANIFEST, PLAN, Dataset
 from tdjepa_ray.datasets.manifest import Origin
 from tdjepa_ray.datasets.writer import DatasetWriter, Recipe
-from tdjepa_ray.domains.rendering import backend
+from tdjepa_ray.domains.rendering.cameras import backend
 from tdjepa_ray.errors import UserError, check_count
 from tdjepa_ray.storage import Location, Where
 
@@ -26,7 +26,7 @@ def render(
     size = check_count("--size", size, *FRAME_SIZES)
     episodes = None if episodes is None else check_count("--episodes", episodes, 1)
     with DatasetWriter.open(Location.of(out), frames_recipe(Dataset.open(data), size, episodes)) as writer:
-        return summary(_draw(writer, address))
+        return summary(_render(writer, address))
 
 
 def rendered(
@@ -49,25 +49,25 @@ def rendered(
             backend()
         # A writer without jobs refuses another command's folder, and marks a new one as an unfinished dataset.
         if not DatasetWriter(folder, Recipe(origin, 0, [])).finished:
-            _make_and_draw(make_states, folder, asked, address)
+            _make_and_render(make_states, folder, asked, address)
         for leftover in (folder / PLAN, folder / _STAGING):
             _remove(leftover)
         return summary(Dataset.open(folder))
 
 
-def _make_and_draw(
+def _make_and_render(
     make_states: Callable[[Location], object], folder: Location, asked: dict[str, Any], address: str | None
 ) -> None:
-    from tdjepa_ray.runtime.cluster import connect
+    from tdjepa_ray.runtime.cluster.connection import connect
 
     staging = folder / _STAGING
     try:
         with connect(address):
             make_states(staging)
             recipe = frames_recipe(Dataset.open(staging), asked["size"], request=asked)
-            if _origin(folder).kind == _UNKNOWN.kind:  # no frame has been drawn yet
+            if _origin(folder).kind == _UNKNOWN.kind:  # no frame has been rendered yet
                 (folder / PLAN).write_model(recipe.origin)
-            _draw(DatasetWriter(folder, recipe), address)
+            _render(DatasetWriter(folder, recipe), address)
     except UserError:
         if not any(file.name.endswith(".parquet") for file in folder.children(recursive=True)):
             for leftover in (staging, folder / PLAN):  # the mended command must find the folder free
@@ -75,11 +75,11 @@ def _make_and_draw(
         raise
 
 
-def _draw(writer: DatasetWriter, address: str | None) -> Dataset:
+def _render(writer: DatasetWriter, address: str | None) -> Dataset:
     if writer.remaining_jobs():
         backend()
-        from tdjepa_ray.runtime.cluster import connect
-        from tdjepa_ray.runtime.rendering import render_shards
+        from tdjepa_ray.runtime.cluster.connection import connect
+        from tdjepa_ray.runtime.data.rendering import render_shards
 
         with connect(address):
             render_shards(writer)

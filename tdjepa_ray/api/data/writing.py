@@ -11,8 +11,8 @@ def write_dataset(recipe: Recipe, out: Where, label: str, address: str | None) -
     """Make or continue the dataset, and return its `summary`."""
     with DatasetWriter.open(Location.of(out), recipe) as writer:
         if writer.remaining_jobs():
-            from tdjepa_ray.runtime.cluster import connect
-            from tdjepa_ray.runtime.pipelines import write_shards
+            from tdjepa_ray.runtime.cluster.connection import connect
+            from tdjepa_ray.runtime.data.pipelines import write_shards
 
             with connect(address):
                 write_shards(writer, label)

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+from tdjepa_ray.api.configuring import plan_training
 from tdjepa_ray.api.finetune import plan_finetuning
 from tdjepa_ray.api.methods import try_own_method
-from tdjepa_ray.api.planning import plan_training
 from tdjepa_ray.api.running import check_batch, check_rendering
 from tdjepa_ray.api.sweeps.spec import Spec
+from tdjepa_ray.jobs import Job, TrialSpec
 from tdjepa_ray.methods import own
 from tdjepa_ray.runs.identity import scoring_changes
 from tdjepa_ray.runs.run import CONFIG, Run
 from tdjepa_ray.runs.sweep import SweepFolder
-from tdjepa_ray.runtime.job import Job, Work
 
 State = Literal["new", "begun", "finished", "stopped", "failed"]
 
@@ -42,29 +42,29 @@ class Checked:
     def to_run(self) -> bool:
         return self.state not in ("finished", "stopped")
 
-    def work(self, sweep: SweepFolder) -> Work:
+    def trial_spec(self, sweep: SweepFolder) -> TrialSpec:
         assert self.job
         spec, folder = self.spec, sweep.run_folder(self.spec.name)
         # An environment that only this process has registered travels whole.
         domain = self.job.tasks.domain
         env = domain if domain and domain.suite == "gymnasium" else spec.env
         shown = {"dataset": spec.data.name, "method": spec.method, "task": spec.task} | spec.explicit
-        return Work(
+        return TrialSpec(
             spec.name,
             folder,
             _planner(spec, sweep, self.start, env),
             shown,
             self.step,
             self.steps,
-            spec.rivals,
+            spec.comparison_group,
             spec.asha,
         )
 
 
 def check(specs: Sequence[Spec], sweep: SweepFolder, learners: int, starts: dict[tuple, Run]) -> list[Checked]:
     """`starts` are the best runs by dataset, input and method, once they are known."""
-    begun, endings = sweep.begun(), sweep.endings()
-    trials = [Checked(spec, start=spec.start or starts.get(spec.rivals[:3])) for spec in specs]
+    begun, statuses = sweep.begun(), sweep.statuses()
+    trials = [Checked(spec, start=spec.start or starts.get(spec.comparison_group[:3])) for spec in specs]
 
     def look(trial: Checked) -> None:
         spec, folder = trial.spec, sweep.run_folder(trial.spec.name)
@@ -81,18 +81,18 @@ def check(specs: Sequence[Spec], sweep: SweepFolder, learners: int, starts: dict
             trial.state = "finished" if trial.step == trial.steps and scored else "begun"
             if trial.start and run.config.start and trial.start.checkpoints.steps()[-1] > run.config.start.step:
                 trial.state, trial.scores, trial.outdated = "begun", (), True
-        ending = endings.get(spec.name)
-        if ending and trial.state != "finished" and (ending.state == "failed" or spec.asha):
-            trial.state = ending.state
+        status = statuses.get(spec.name)
+        if status and trial.state != "finished" and (status.state == "failed" or spec.asha):
+            trial.state = status.state
 
     with ThreadPoolExecutor(1 if sweep.folder.is_local else 32) as threads:
         list(threads.map(look, trials))
-    drawn, tried = set(), set()
+    rendered, tried = set(), set()
     jobs: dict[tuple, Job] = {}
     for trial in trials:
         spec = trial.spec
         if trial.job is None and spec.data.dataset and (trial.start or not spec.finetunes):
-            key = (spec.rivals, id(spec.point), trial.start and trial.start.name)
+            key = (spec.comparison_group, id(spec.point), trial.start and trial.start.name)
             with spec.node.blamed():
                 trial.job = jobs[key] = jobs.get(key) or _planner(spec, sweep, trial.start, spec.env)()
         if trial.job and trial.to_run:
@@ -101,9 +101,9 @@ def check(specs: Sequence[Spec], sweep: SweepFolder, learners: int, starts: dict
                 if (spec.method, spec.pixels) not in tried:
                     try_own_method(trial.job.run.config)
                     tried.add((spec.method, spec.pixels))
-                if spec.pixels and spec.data.name not in drawn:
+                if spec.pixels and spec.data.name not in rendered:
                     check_rendering(trial.job.run.config, trial.job.tasks)
-                    drawn.add(spec.data.name)
+                    rendered.add(spec.data.name)
     return trials
 
 
@@ -112,7 +112,7 @@ def best_runs(trials: Sequence[Checked], sweep: SweepFolder) -> dict[tuple, Run]
     best: dict[tuple, Checked] = {}
     finished = [trial for trial in trials if trial.state == "finished" and trial.spec.task is None]
     for trial in sorted(finished, key=lambda trial: -trial.scores[-1][1] if trial.scores else 0):
-        best.setdefault(trial.spec.rivals[:3], trial)
+        best.setdefault(trial.spec.comparison_group[:3], trial)
     return {key: Run.open(sweep.run_folder(trial.spec.name)) for key, trial in best.items()}
 
 

@@ -13,10 +13,10 @@ from tdjepa_ray.datasets.sample import sample_size
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import FINETUNE, method_class, own
 from tdjepa_ray.training.cost import Cost, cpu_seconds, update_cost
-from tdjepa_ray.training.recent import ring_rows
+from tdjepa_ray.training.replay.recent import ring_rows
 
 if TYPE_CHECKING:
-    from tdjepa_ray.runtime.slots import Slots
+    from tdjepa_ray.runtime.tune.capacity import TrialCapacity
 
 _CUDA_CONTEXT_BYTES = 2**30
 _NO_SHAPE = {"seed", "clip", "steps", "decay_steps", "episodes", "eval_every", "checkpoint_every", "mode"}
@@ -55,18 +55,18 @@ class Estimator:
         self._points: dict[tuple, _Point] = {}
         self._measured: dict[str, Any] = {}
 
-    def seconds(self, trial: Checked, slots: Slots) -> float:
+    def seconds(self, trial: Checked, capacity: TrialCapacity) -> float:
         """For which it holds its slot. Trials that share a GPU are counted as taking turns on it."""
-        point, gpus, left = self._point(trial), slots.gpus, trial.steps - trial.step
+        point, gpus, left = self._point(trial), capacity.gpus, trial.steps - trial.step
         if gpus:
-            arithmetic = point.cost.operations / rates.GPU_RATE / len(slots.bundles.learners)
-            each = max(rates.GPU_LEAST_SECONDS, arithmetic) * slots.sharing
+            arithmetic = point.cost.operations / rates.GPU_RATE / len(capacity.bundles.learners)
+            each = max(rates.GPU_LEAST_SECONDS, arithmetic) * capacity.sharing
         else:
-            each = (1 + rates.RAY_SHARE) * point.core_seconds / slots.threads
+            each = (1 + rates.RAY_SHARE) * point.core_seconds / capacity.threads
         updates = point.settings.predictor_updates
         training = left * each + rates.PREDICTOR_SECONDS * updates * (trial.steps >= updates and not gpus)
         simulating = _simulating_seconds(trial, point.settings, bool(gpus))
-        helpers = [bundle for bundle in (*slots.bundles.evaluators, *slots.bundles.workers) if bundle["CPU"]]
+        helpers = [bundle for bundle in (*capacity.bundles.evaluators, *capacity.bundles.workers) if bundle["CPU"]]
         return rates.TRIAL_SECONDS + (max(training, simulating / len(helpers)) if helpers else training + simulating)
 
     def memory(self, trial: Checked) -> tuple[int, int]:
@@ -94,7 +94,7 @@ class Estimator:
                 )
 
     def _point(self, trial: Checked) -> _Point:
-        key = trial.spec.rivals, id(trial.spec.point)
+        key = trial.spec.comparison_group, id(trial.spec.point)
         if key not in self._points:
             self._points[key] = _Point(trial, self._measured)
         return self._points[key]
@@ -117,5 +117,5 @@ def _simulating_seconds(trial: Checked, settings: Settings, on_gpu: bool) -> flo
     batches = 1 if domain.suite == "dmc" and not spec.pixels else tasks
     episodes = domain.time_limit * (batches * rates.POLICY_SECONDS + tasks * settings.eval_episodes * step)
     scoring = _times(trial, settings.eval_every) * (rates.EVALUATION_SECONDS + episodes)
-    scoring += rates.CLIP_SECONDS * (settings.clip and spec.films)
+    scoring += rates.CLIP_SECONDS * (settings.clip and spec.records_video)
     return rollouts * (step + rates.POLICY_SECONDS) + scoring * bool(settings.eval_every)

@@ -11,7 +11,7 @@ from tdjepa_ray.api.sweeps.estimate import Estimator
 from tdjepa_ray.api.sweeps.sizes import download_bytes, size_of
 
 if TYPE_CHECKING:
-    from tdjepa_ray.runtime.slots import Slots
+    from tdjepa_ray.runtime.tune.capacity import TrialCapacity
 
 _HOUR = 3600
 
@@ -28,20 +28,20 @@ class Price:
     unsized: list[str]  # the missing datasets that these figures leave out
 
 
-def price(stages: Sequence[tuple[Sequence[Checked], Slots]], estimator: Estimator) -> Price:
+def price(stages: Sequence[tuple[Sequence[Checked], TrialCapacity]], estimator: Estimator) -> Price:
     wall, cores, gpus, disk, memory, gpu_memory = rates.START_SECONDS * bool(stages), 0.0, 0.0, 0, 0, 0
-    for trials, slots in stages:
-        seconds = [estimator.seconds(trial, slots) for trial in trials]
-        ends = [0.0] * min(slots.count, len(seconds))
+    for trials, capacity in stages:
+        seconds = [estimator.seconds(trial, capacity) for trial in trials]
+        ends = [0.0] * min(capacity.count, len(seconds))
         for each in seconds:
             heapq.heapreplace(ends, ends[0] + each)
         wall += max(ends)
-        cores += sum(seconds) * slots.described()["cpus"]
-        gpus += sum(seconds) * len(slots.bundles.learners) / slots.sharing if slots.gpus else 0
+        cores += sum(seconds) * capacity.described()["cpus"]
+        gpus += sum(seconds) * len(capacity.bundles.learners) / capacity.sharing if capacity.gpus else 0
         for trial in trials:
             networks, rows = estimator.memory(trial)
-            on_gpu = networks + rows * (not trial.spec.pixels) if slots.gpus else 0  # frames may stay on the host
-            processes = rates.PROCESS_BYTES * (1 + len(slots.bundles.flat()))
+            on_gpu = networks + rows * (not trial.spec.pixels) if capacity.gpus else 0  # frames may stay on the host
+            processes = rates.PROCESS_BYTES * (1 + len(capacity.bundles.flat()))
             memory, gpu_memory = max(memory, processes + rows + networks * (not on_gpu)), max(gpu_memory, on_gpu)
             disk += estimator.disk(trial)
     missing = {trial.spec.data: trial for trials, _ in stages for trial in trials if not trial.spec.data.dataset}

@@ -11,7 +11,7 @@ RAY_SHARE = 0.1  # of a core: the driver, and Ray's own processes
 PROCESS_BYTES = 600 * 10**6
 GPU_RATE, GPU_LEAST_SECONDS = 100e12, 0.001
 
-# For a step, and for a frame drawn in software.
+# For a step, and for a frame rendered in software.
 _SIMULATORS = {"pointmass": (1e-5, 0.009), "cheetah": (2e-5, 0.02), "walker": (1e-4, 0.02), "quadruped": (1e-4, 0.05)}
 _ANT, _ARM, _UNKNOWN = (5e-4, 0.05), (2e-3, 0.2), (2e-4, 0.02)
 _GPU_FRAME_SECONDS = 0.001

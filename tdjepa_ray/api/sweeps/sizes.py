@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from tdjepa_ray import domains
 from tdjepa_ray.api.sweeps.checking import Checked
-from tdjepa_ray.api.sweeps.inputs import Input
 from tdjepa_ray.methods.agent import Shape
 from tdjepa_ray.methods.choices import ActionShape, Choices
-from tdjepa_ray.training.buffer import Store
+from tdjepa_ray.sweeps.inputs import Input
+from tdjepa_ray.training.replay.buffer import Store
 
 _UNKNOWN_SIZES, _FRAME_SIDE = (32, 8, 0), 64
 _FRAME_COMPRESSION = 5  # docs/performance.md has 3 to 15 for all but pointmass
@@ -54,7 +54,7 @@ def size_of(trial: Checked) -> Size:
 
 
 def download_bytes(data: Input, pixels: bool) -> int:
-    """A whole archive comes, however few episodes are kept. ExoRL's frames are drawn here."""
+    """A whole archive comes, however few episodes are kept. ExoRL's frames are rendered here."""
     if data.collect or not (published := data.published):
         return 0
     frames = published.episodes * (published.steps + 1) * 3 * _FRAME_SIDE**2 * (pixels and not published.exorl_folder)

@@ -9,14 +9,14 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
-from tdjepa_ray.api.sweeps.grids import Point
-from tdjepa_ray.api.sweeps.inputs import Input
-from tdjepa_ray.config.document import Node
 from tdjepa_ray.config.settings import FREE_ON_RESUME
+from tdjepa_ray.jobs import Asha
 from tdjepa_ray.methods import FINETUNE, method_class, own
-from tdjepa_ray.policy.rewards import Reward
+from tdjepa_ray.policy.prompting.rewards import Reward
 from tdjepa_ray.runs.run import Run
-from tdjepa_ray.runtime.job import Asha
+from tdjepa_ray.sweeps.document import Node
+from tdjepa_ray.sweeps.grids import GridPoint
+from tdjepa_ray.sweeps.inputs import Input
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class Spec:
     pixels: bool
     method: str  # of a fine-tuning trial: the method that it starts from
     preset: str
-    point: Point
+    point: GridPoint
     seed: int
     tasks: tuple[str, ...]
     rewards: tuple[Reward, ...]
     env: str | None
     asha: Asha | None
     node: Node
-    films: bool  # only a point's first seed does
+    records_video: bool  # only a point's first seed does
     finetunes: bool = False
     start: Run | None = None  # otherwise, fine-tuning starts from the best trial of its dataset, input and method
     apart: str = ""  # how it is scored, where the file scores the same trials in several ways
@@ -46,7 +46,7 @@ class Spec:
         return [*self.tasks, *(reward.name for reward in self.rewards)][0] if learns_one else None
 
     @property
-    def rivals(self) -> tuple[str, bool, str, str | None, bool, str]:
+    def comparison_group(self) -> tuple[str, bool, str, str | None, bool, str]:
         """Those that share this compete for one cell of the table."""
         return self.data.name, self.pixels, self.method, self.task, self.finetunes, self.apart
 
@@ -59,13 +59,13 @@ class Spec:
     @property
     def explicit(self) -> dict[str, Any]:
         own = {"seed": self.seed} | ({} if self.finetunes else {"pixels": self.pixels})
-        return self.point.values | own | ({} if self.films else {"clip": False})
+        return self.point.values | own | ({} if self.records_video else {"clip": False})
 
     @cached_property
     def name(self) -> str:
         """It depends on all that decides what is learned. More steps continue the same folder."""
         values = {k: v for k, v in self.point.values.items() if k not in FREE_ON_RESUME or k in self.point.swept}
-        identity = [*self.rivals[:5], self.preset, values, self.seed, self.start and self.start.name]
+        identity = [*self.comparison_group[:5], self.preset, values, self.seed, self.start and self.start.name]
         identity += [self.apart] * self.later
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
         kind = [FINETUNE] * self.finetunes + ["pixels"] * (self.pixels and not self.data.name.endswith("-pixels"))
@@ -97,13 +97,13 @@ def rewards_apart(specs: list[Spec]) -> list[Spec]:
 
 
 def scored_apart(specs: list[Spec]) -> list[Spec]:
-    """Rivals with other tasks or another environment are separate trials, and their dataset has a row for each way."""
+    """Trials of a group with other tasks or another environment stay apart, and their dataset has a row for each."""
     ways: dict[tuple, dict[str, None]] = defaultdict(dict)
     for spec in specs:
-        ways[spec.rivals][spec.scoring] = None
-    divided = {rivals[0] for rivals, found in ways.items() if len(found) > 1}
+        ways[spec.comparison_group][spec.scoring] = None
+    divided = {group[0] for group, found in ways.items() if len(found) > 1}
     return [
-        replace(spec, apart=spec.scoring, later=spec.scoring != next(iter(ways[spec.rivals])))
+        replace(spec, apart=spec.scoring, later=spec.scoring != next(iter(ways[spec.comparison_group])))
         if spec.data.name in divided
         else spec
         for spec in specs

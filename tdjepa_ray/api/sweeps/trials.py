@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 from pydantic import NonNegativeInt
 
 from tdjepa_ray import domains
-from tdjepa_ray.api.planning import situation_of
-from tdjepa_ray.api.sweeps.file import Part, SweepFile, relative_to
-from tdjepa_ray.api.sweeps.grids import MOST_TRIALS, Point, Scope, asha_of, method_called, points
-from tdjepa_ray.api.sweeps.inputs import Input, Inputs, name_of
+from tdjepa_ray.api.configuring import situation_of
 from tdjepa_ray.api.sweeps.spec import Spec, rewards_apart, scored_apart
-from tdjepa_ray.config.document import Node
 from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.methods import FINETUNE, method_class, method_name, own
-from tdjepa_ray.policy.rewards import Reward
+from tdjepa_ray.policy.prompting.rewards import Reward
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.runs.sweep import Trial
 from tdjepa_ray.storage import Location
+from tdjepa_ray.sweeps.document import Node
+from tdjepa_ray.sweeps.file import SweepFile, SweepPart, relative_to
+from tdjepa_ray.sweeps.grids import MOST_TRIALS, GridPoint, Scope, asha_of, method_called, points
+from tdjepa_ray.sweeps.inputs import Input, Inputs, name_of
 
 _NO_ENV: Sequence[Node | None] = [None]
 _FINETUNE_KEYS = ("runs", "task", "reward", "env", "mode", "variant", "seeds", "set", "grid")
@@ -49,10 +49,10 @@ def expand(file: SweepFile, inputs: Inputs) -> list[Spec]:
 
 
 def listed(specs: list[Spec]) -> list[Trial]:
-    """Each with the settings that differ among its rivals."""
+    """Each with the settings that differ within its comparison group."""
     groups = defaultdict(list)
     for spec in specs:
-        groups[spec.rivals].append(spec)
+        groups[spec.comparison_group].append(spec)
     shown: dict[str, dict[str, Any]] = {}
     for group in groups.values():
         given = dict.fromkeys(key for spec in group for key in spec.point.values)
@@ -82,7 +82,7 @@ def listed(specs: list[Spec]) -> list[Trial]:
     ]
 
 
-def _specs(part: Part, inputs: Inputs, names: Names) -> Iterator[Spec]:
+def _specs(part: SweepPart, inputs: Inputs, names: Names) -> Iterator[Spec]:
     node = part.get("finetune")
     tuning, datasets = node.entries(_FINETUNE_KEYS) if node else {}, inputs.of(part)
     if not (datasets or "runs" in tuning):
@@ -94,13 +94,13 @@ def _specs(part: Part, inputs: Inputs, names: Names) -> Iterator[Spec]:
     if node:
         folder = part.folder_of("finetune")
         runs = [_of_run(each, folder, inputs) for each in tuning["runs"].each()] if "runs" in tuning else []
-        best = {spec.rivals: spec for spec in starts if spec.task is None}
+        best = {spec.comparison_group: spec for spec in starts if spec.task is None}
         envs = tuning["env"].each() if "env" in tuning else part.each("env")
         for start, env in itertools.product(runs or best.values(), envs or _NO_ENV):
             yield from _finetuning(part, node, start, env, names._replace(datasets=names.datasets | set(inputs.all)))
 
 
-def _zero_shot(part: Part, datasets: list[Input], names: Names) -> Iterator[Spec]:
+def _zero_shot(part: SweepPart, datasets: list[Input], names: Names) -> Iterator[Spec]:
     methods = {}
     for each in part.each("methods") or [Node("td-jepa", part.node.place)]:
         methods[names.methods.get(each, each.text)] = each
@@ -128,10 +128,12 @@ def _zero_shot(part: Part, datasets: list[Input], names: Names) -> Iterator[Spec
                 groups = _one_by_one(tasks or (() if rewards else _all_tasks(data, env)), rewards, node)
             common = (env.text if env else None, asha_of(search), node)
             for point, (named, functions), seed in itertools.product(grid, groups, seeds):
-                yield Spec(data, pixels, method, preset, point, seed, named, functions, *common, films=seed == seeds[0])
+                yield Spec(
+                    data, pixels, method, preset, point, seed, named, functions, *common, records_video=seed == seeds[0]
+                )
 
 
-def _finetuning(part: Part, node: Node, start: Spec, env: Node | None, names: Names) -> Iterator[Spec]:
+def _finetuning(part: SweepPart, node: Node, start: Spec, env: Node | None, names: Names) -> Iterator[Spec]:
     keys = node.entries()
     blocks = [(Node({key: keys[key]}, node.place), True) for key in ("mode", "variant") if key in keys]
     blocks += [(keys[key], key == "grid") for key in ("set", "grid") if key in keys]
@@ -153,14 +155,14 @@ def _finetuning(part: Part, node: Node, start: Spec, env: Node | None, names: Na
             "rewards": given,
             "env": env and env.text,
         }
-        yield replace(start, **asked, asha=None, node=node, films=seed == seeds[0], finetunes=True)
+        yield replace(start, **asked, asha=None, node=node, records_video=seed == seeds[0], finetunes=True)
 
 
 def _of_run(node: Node, folder: Location, inputs: Inputs) -> Spec:
     with node.blamed():
         run = Run.open(relative_to(folder, node.text))
         config, data = run.config, inputs.named(Location.of(run.config.data.location), node)
-    point, seed = Point({}, frozenset(), config.settings), config.settings["seed"]
+    point, seed = GridPoint({}, frozenset(), config.settings), config.settings["seed"]
     return Spec(
         data, config.pixels, config.method, config.preset, point, seed, (), (), None, None, node, True, start=run
     )

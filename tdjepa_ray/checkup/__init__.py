@@ -1,0 +1,1 @@
+"""A dataset's check-up, as `data info` shows it."""

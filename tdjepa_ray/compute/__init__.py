@@ -1,0 +1,1 @@
+"""A process's threads, precision and memory."""

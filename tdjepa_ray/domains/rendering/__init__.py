@@ -1,0 +1,1 @@
+"""Rendering frames from stored states."""

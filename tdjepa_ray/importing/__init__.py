@@ -1,0 +1,1 @@
+"""Turning logs and published data into datasets."""

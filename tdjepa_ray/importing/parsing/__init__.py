@@ -1,0 +1,1 @@
+"""From a log's cells to arrays named by role."""

@@ -1,0 +1,1 @@
+"""Ordering rows into episodes, and mending or dropping the faulty ones."""

@@ -1,0 +1,1 @@
+"""Estimates and comparisons over seeds, tasks and datasets."""

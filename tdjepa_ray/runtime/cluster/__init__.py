@@ -1,0 +1,1 @@
+"""Connecting to Ray, and placing actors on its nodes."""

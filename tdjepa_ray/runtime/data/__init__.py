@@ -1,0 +1,1 @@
+"""The Ray Data pipelines that read, write and render datasets."""

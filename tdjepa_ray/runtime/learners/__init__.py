@@ -1,0 +1,1 @@
+"""Learners as Ray actors: alone, in a data-parallel group, or sharing a process."""

@@ -1,0 +1,1 @@
+"""Actors that collect experience while a learner trains on it."""

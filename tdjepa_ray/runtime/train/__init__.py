@@ -1,0 +1,1 @@
+"""One run's driver, with its data loading and its evaluators."""

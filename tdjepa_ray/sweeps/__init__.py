@@ -1,0 +1,1 @@
+"""The sweep file: its syntax, its datasets and its grid."""

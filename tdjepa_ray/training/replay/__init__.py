@@ -1,0 +1,1 @@
+"""The replay buffer, and where its rows lie in memory."""

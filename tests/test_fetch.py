@@ -50,7 +50,7 @@ class Handler(BaseHTTPRequestHandler):
 def host(tmp_path, monkeypatch):
     """Serves `files`. Each of `limits` breaks one response off after that many bytes, and 0 refuses one."""
     monkeypatch.setenv("TDJEPA_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("tdjepa_ray.importing.fetching.download.PAUSES", ())
+    monkeypatch.setattr("tdjepa_ray.importing.fetching.download.RETRIES", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         vars(server).update(files={}, requests=[], limits=[], ranges=True, etags=True)
         server.url, server.handle_error = f"http://127.0.0.1:{server.server_port}", lambda *arguments: None
@@ -148,8 +148,8 @@ def test_a_download_that_cannot_continue_starts_again(host, ranges, etags, chang
 
 def test_a_download_waits_ever_longer_but_not_for_a_missing_file(host, monkeypatch):
     pauses = []
-    monkeypatch.setattr("tdjepa_ray.importing.fetching.download.PAUSES", (1, 2, 4))
-    monkeypatch.setattr("tdjepa_ray.importing.fetching.download.time", SimpleNamespace(sleep=pauses.append))
+    monkeypatch.setattr("tdjepa_ray.importing.fetching.download.RETRIES", 3)
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=pauses.append))
     with pytest.raises(tdj.UserError, match="404"):
         download(host)
     host.files["/a.zip"], host.limits = CONTENT, [0, 0, 0, 0, 0, 0, 2**18, 0]

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
 import torch
 from torch import Tensor, distributed
+from torch.distributed.functional_collectives import all_gather_single, wait_tensor
 
 _PATIENCE = timedelta(minutes=30)  # a learner may wait that long for another to load or compile
 
@@ -32,32 +32,17 @@ def everyone(x: Tensor, dim: int = 0) -> Tensor:
     """
     if team.size == 1:
         return x
-    return _Sum.apply(torch.cat([x if rank == team.rank else torch.zeros_like(x) for rank in range(team.size)], dim))
+    return wait_tensor(all_gather_single(x.contiguous(), dim, distributed.group.WORLD))
 
 
 def average(tensors: list[Tensor]) -> None:
     """Replace each by its mean over the learners, in one exchange."""
     if team.size > 1:
-        flat = _sum(torch.cat([tensor.flatten() for tensor in tensors])).div_(team.size)
-        parts = flat.split([tensor.numel() for tensor in tensors])
+        distributed.all_reduce(flat := torch.cat([tensor.flatten() for tensor in tensors]))
+        parts = flat.div_(team.size).split([tensor.numel() for tensor in tensors])
         torch._foreach_copy_(tensors, [part.view_as(tensor) for part, tensor in zip(parts, tensors, strict=True)])
 
 
 def least(value: float) -> float:
     """The smallest of the learners' values."""
     return everyone(torch.tensor([value], dtype=torch.float64)).min().item()
-
-
-def _sum(x: Tensor) -> Tensor:
-    distributed.all_reduce(total := x.clone(memory_format=torch.contiguous_format))
-    return total
-
-
-class _Sum(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        return _sum(x)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return _sum(gradient)

@@ -1,11 +1,12 @@
 """Waiting for storage that is away or full, so that a long run outlasts it."""
 
 import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
+
+import tenacity
 
 from tdjepa_ray.errors import TdjepaError
 
@@ -34,22 +35,24 @@ def repeatable[**P, T](operation: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(operation)
     def repeated(*args: P.args, **kwargs: P.kwargs) -> T:
-        deadline = None
-        while _patient.get():
-            try:
-                with waiting_out_outages(False):  # a step of the operation fails the whole, which cleans up
-                    result = operation(*args, **kwargs)
-            except Outage as outage:
-                if deadline is None:
-                    deadline = time.monotonic() + PATIENCE_SECONDS
-                    logger.warning("%s Trying again for up to %g minutes.", outage, PATIENCE_SECONDS / 60)
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(_PAUSE_SECONDS)
-            else:
-                if deadline:
-                    logger.warning("The storage works again.")
-                return result
-        return operation(*args, **kwargs)
+        if not _patient.get():
+            return operation(*args, **kwargs)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Outage),
+            stop=tenacity.stop_after_delay(PATIENCE_SECONDS),
+            wait=tenacity.wait_fixed(_PAUSE_SECONDS),
+            before_sleep=_warn_once,
+            reraise=True,
+        )
+        with waiting_out_outages(False):  # a step of the operation fails the whole, which cleans up
+            result = retrying(operation, *args, **kwargs)
+        if retrying.statistics["attempt_number"] > 1:
+            logger.warning("The storage works again.")
+        return result
 
     return repeated
+
+
+def _warn_once(state: tenacity.RetryCallState) -> None:
+    if state.attempt_number == 1 and state.outcome:
+        logger.warning("%s Trying again for up to %g minutes.", state.outcome.exception(), PATIENCE_SECONDS / 60)

@@ -1,10 +1,10 @@
 """Downloads into the cache, which continue where they were interrupted."""
 
 import hashlib
+import io
 import logging
 import math
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from http import HTTPStatus
 from itertools import chain
 
 import requests
+import tenacity
 
 from tdjepa_ray import progress
 from tdjepa_ray.datasets.manifest import Frozen
@@ -25,7 +26,7 @@ SpaceCheck = Callable[[Location, int, int], None]  # the file, its full size, an
 _CHUNK = 2**16
 _OVERLAP = 2**16  # bytes that are fetched again and compared, since not every server names a file's version
 _TIMEOUT = (10, 60)  # seconds to connect, and between two packets
-PAUSES = (1, 2, 4, 8, 16)  # seconds before each further try that follows one without progress
+RETRIES = 5  # in a row without progress, after pauses of 1, 2, 4… seconds
 _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)  # and the server's own errors
 _STAMP = "download.json"
 _ELSEWHERE = "name a mirror or a downloaded file with --from"
@@ -77,24 +78,35 @@ class Download:
 
     def get(self, check_space: SpaceCheck) -> Location:
         """The whole file. A connection that breaks is made again, after ever longer pauses if it gets no further."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_may_pass),
+            stop=tenacity.stop_after_attempt(1 + RETRIES),
+            wait=tenacity.wait_exponential(),
+            before_sleep=self._warn,
+            reraise=True,
+        )
         with self.file.parent.claim((_STAMP, self.name), "download"):
-            furthest, pauses = self._part.size(), iter(PAUSES)
-            while not self.file.exists():
-                try:
-                    self._transfer(check_space)
-                except requests.RequestException as error:
-                    if self._part.size() > furthest:
-                        furthest, pauses = self._part.size(), iter(PAUSES)
-                    elif _may_pass(error) and (pause := next(pauses, None)) is not None:
-                        logger.warning(f"Cannot download {self}: {_cause(error)}. Trying again in {pause} s.")
-                        time.sleep(pause)
-                    else:
-                        raise self._failure(error) from None
+            try:
+                while not self.file.exists():
+                    retrying(self._get_beyond, self._part.size(), check_space)
+            except requests.RequestException as error:
+                raise self._failure(error) from None
         return self.file
 
     @property
     def _part(self) -> Location:
         return self.file.parent / f"{self.name}.part"
+
+    def _get_beyond(self, size: int, check_space: SpaceCheck) -> None:
+        try:
+            self._transfer(check_space)
+        except requests.RequestException:
+            if self._part.size() <= size:
+                raise
+
+    def _warn(self, state: tenacity.RetryCallState) -> None:
+        if state.outcome and (error := state.outcome.exception()):
+            logger.warning(f"Cannot download {self}: {_cause(error)}. Trying again in {state.upcoming_sleep:g} s.")
 
     def _transfer(self, check_space: SpaceCheck) -> None:
         with self._response() as (stamp, chunks):
@@ -162,28 +174,25 @@ def first_available(downloads: Sequence[Download], check_space: SpaceCheck) -> D
     raise failures[0]
 
 
-def _may_pass(error: requests.RequestException) -> bool:
+def _may_pass(error: BaseException) -> bool:
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return error.response.status_code in _PASSING or error.response.status_code >= HTTPStatus.INTERNAL_SERVER_ERROR
-    return not isinstance(error, ValueError)
+    return isinstance(error, requests.RequestException) and not isinstance(error, ValueError)
 
 
-def _cause(error: requests.RequestException) -> str:
+def _cause(error: BaseException) -> str:
     """The library's own messages repeat the whole address."""
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return f"the server answers {error.response.status_code} {error.response.reason}"
-    root: BaseException = error
+    root = error
     while root.__context__:
         root = root.__context__
     return getattr(root, "strerror", None) or f"the connection failed ({type(root).__name__})"
 
 
 def sha256(file: Location) -> str:
-    digest = hashlib.sha256()
-    with file.open() as stream:
-        while chunk := stream.read(2**24):
-            digest.update(chunk)
-    return digest.hexdigest()
+    with io.BufferedReader(file.open(), 2**24) as stream:  # each read of an object store is a request
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _after(expected: bytes, chunks: Iterator[bytes]) -> bytes | None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 
 RESAMPLES = 2000
 AGGREGATES = ("median", "iqm", "mean", "optimality_gap")
@@ -53,7 +54,7 @@ class Interval(NamedTuple):
 
 
 def leaders[Key](estimates: Mapping[Key, Estimate]) -> set[Key]:
-    """The highest mean, and all whose mean ± standard error overlaps its own. Nobody leads without a rival."""
+    """The highest mean, and all whose mean ± standard error overlaps its own. Nobody leads alone."""
     if len(estimates) < 2:
         return set()
     best = max(estimates.values(), key=lambda each: (each.mean, -each.low))
@@ -109,8 +110,7 @@ def _of_tasks(strata: Strata) -> np.ndarray:
 
 
 def _trimmed(scores: np.ndarray) -> np.ndarray:
-    count = scores.shape[-1]
-    return np.sort(scores)[..., count // 4 : count - count // 4].mean(-1)
+    return stats.trim_mean(scores, 0.25, axis=-1)
 
 
 def _bootstrapped(statistic: Callable[[Strata], np.ndarray], strata: Strata) -> Interval:
@@ -122,8 +122,12 @@ def _intervals(statistics: Callable[[Strata], Any], strata: Strata) -> list[Inte
     values, seeds = statistics(strata).tolist(), [scores.shape[-1] for scores in strata]
     if min(seeds) < 2:
         return [Interval(value, None, None) for value in values]
-    random = np.random.default_rng(0)  # afresh, so that an interval depends on its own scores alone
-    picks = [random.integers(count, size=(RESAMPLES, count)) for count in seeds]
-    drawn = [np.moveaxis(scores[..., own], -2, 0) for scores, own in zip(strata, picks, strict=True)]
-    lows, highs = np.percentile(statistics(drawn), [2.5, 97.5], axis=0).tolist()
-    return list(map(Interval, values, lows, highs, strict=True))
+
+    def of_picks(*picks: np.ndarray, axis: int) -> np.ndarray:
+        """scipy resamples the seeds' numbers, since the strata may differ in their tasks."""
+        return statistics([np.moveaxis(scores[..., own], -2, 0) for scores, own in zip(strata, picks, strict=True)]).T
+
+    # A fresh generator, so that an interval depends on its own scores alone.
+    found = stats.bootstrap(list(map(np.arange, seeds)), of_picks, n_resamples=RESAMPLES, method="percentile", rng=0)
+    lows, highs = found.confidence_interval
+    return list(map(Interval, values, lows.tolist(), highs.tolist(), strict=True))

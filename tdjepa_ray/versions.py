@@ -1,7 +1,9 @@
 """The versions that datasets and runs record."""
 
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
+
+from pydantic import AfterValidator
 
 _PACKAGES = ("tdjepa-ray", "torch", "ray", "mujoco", "dm_control", "ogbench", "gymnasium", "numpy", "pyarrow")
 
@@ -10,6 +12,11 @@ _PACKAGES = ("tdjepa-ray", "torch", "ray", "mujoco", "dm_control", "ogbench", "g
 def installed_versions() -> dict[str, str]:
     """Each package's version, without importing it. One that is not installed is left out."""
     return {name: found.version for name in _PACKAGES for found in list(metadata.distributions(name=name))[:1]}
+
+
+def readable_up_to(newest: int) -> AfterValidator:
+    """For the `version` field of a stored file's model."""
+    return AfterValidator(partial(check_format_version, newest=newest))
 
 
 def check_format_version(found: int, newest: int) -> int:

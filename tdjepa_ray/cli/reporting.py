@@ -10,7 +10,6 @@ from tdjepa_ray.cli import tables
 from tdjepa_ray.cli.options import Json
 
 _MOST_WARNINGS = 5
-_NO_WRAPPING = 10_000  # columns: rich would otherwise cut figures short to fit
 
 
 def report(
@@ -36,14 +35,9 @@ def show_report(found: Mapping[str, Any]) -> None:
 
 
 def _show_table(table: Mapping[str, Any]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    columns = [Column(Text(name), justify="right" if k else "left") for k, name in enumerate(table["header"])]
-    shown = Table(*columns, box=box.SIMPLE, padding=(0, 0, 0, 1))
-    for row, bolds in zip(table["rows"], table["bold"], strict=True):
-        shown.add_row(*(Text("*" * bold + text, "bold" * bold) for text, bold in zip(row, bolds, strict=True)))
+    rows = [
+        ["*" * bold + text for text, bold in zip(row, bolds, strict=True)]
+        for row, bolds in zip(table["rows"], table["bold"], strict=True)
+    ]
     print(table["title"])
-    Console(width=_NO_WRAPPING).print(shown)
+    tables.show_table(table["header"], rows, marks=True)

@@ -3,6 +3,7 @@
 import json
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from tdjepa_ray.cli.forecasts import show_accuracy
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from tdjepa_ray.api.running import TrainResult
 
 _IMPROVED = {"plan": "with planning", "refine": "refined"}
+_NO_WRAPPING = 10_000  # columns: rich would otherwise cut figures short to fit
 _SELF_COLLECTED = "self-collected, so scores do not compare with the paper's"
 
 
@@ -106,18 +108,21 @@ def _show_scores(
     show_table(["task", *columns], rows, means)
 
 
-def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], footer: Sequence[str]) -> None:
+def show_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], footer: Sequence[str] = (), marks: bool = False
+) -> None:
+    """With `marks`, a cell that begins with a star is bold, and the columns lie closer."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
+    from rich.text import Text
 
-    columns = [
-        Column(*texts, justify="right" if k else "left") for k, texts in enumerate(zip(header, footer, strict=True))
-    ]
-    table = Table(*columns, box=box.SIMPLE, show_footer=True)
+    headings = enumerate(zip_longest(header, footer, fillvalue=""))
+    columns = [Column(*texts, justify="right" if k else "left") for k, texts in headings]
+    table = Table(*columns, box=box.SIMPLE, show_footer=bool(footer), padding=(0, 0 if marks else 1, 0, 1))
     for row in rows:
-        table.add_row(*row)
-    Console(markup=False, highlight=False).print(table)
+        table.add_row(*(Text(cell, "bold" if marks and cell.startswith("*") else "") for cell in row))
+    Console(markup=False, highlight=False, width=_NO_WRAPPING).print(table)
 
 
 def show_facts(facts: Mapping[str, str | None]) -> None:

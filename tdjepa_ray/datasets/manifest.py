@@ -8,7 +8,7 @@ import numpy as np
 import pydantic
 
 from tdjepa_ray.datasets.actions import Levels
-from tdjepa_ray.versions import check_format_version
+from tdjepa_ray.versions import readable_up_to
 
 FORMAT_VERSION = 1
 DomainName = Annotated[str, pydantic.Field(pattern="^[^:]+$")]  # Gymnasium would import what precedes a colon
@@ -99,7 +99,7 @@ class Origin(Frozen):
 
 class Manifest(Frozen):
     format: Literal["tdjepa-dataset"] = "tdjepa-dataset"
-    version: int = FORMAT_VERSION
+    version: Annotated[int, readable_up_to(FORMAT_VERSION)] = FORMAT_VERSION
     content_hash: str
     episodes: int
     transitions: int
@@ -112,11 +112,6 @@ class Manifest(Frozen):
     statistics: dict[str, Statistics]
     episode_lengths: list[tuple[int, int]]  # in order: transitions, and how many episodes in a row have that many
     shards: list[Shard] = pydantic.Field(min_length=1)
-
-    @pydantic.field_validator("version")
-    @classmethod
-    def _readable(cls, version: int) -> int:
-        return check_format_version(version, FORMAT_VERSION)
 
     @pydantic.model_validator(mode="after")
     def _adds_up(self) -> Manifest:

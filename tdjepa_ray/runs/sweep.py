@@ -1,7 +1,7 @@
 """A sweep's folder: the list of its trials, a run folder for each, and why some have no result."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 
@@ -9,7 +9,7 @@ from tdjepa_ray.datasets.manifest import Frozen
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.runs.run import CONFIG, next_aside
 from tdjepa_ray.storage import Location
-from tdjepa_ray.versions import check_format_version
+from tdjepa_ray.versions import readable_up_to
 
 FORMAT_VERSION = 1
 SWEEP = "sweep.json"
@@ -34,20 +34,15 @@ class Listing(Frozen):
     """`sweep.json`: the trials of the file that was last run into the folder."""
 
     format: Literal["tdjepa-sweep"] = "tdjepa-sweep"
-    version: int = FORMAT_VERSION
+    version: Annotated[int, readable_up_to(FORMAT_VERSION)] = FORMAT_VERSION
     title: str
     trials: list[Trial]
-
-    @pydantic.field_validator("version")
-    @classmethod
-    def _readable(cls, version: int) -> int:
-        return check_format_version(version, FORMAT_VERSION)
 
 
 class TrialStatus(Frozen):
     """Of a trial that did not reach its last step, and is not just waiting to go on."""
 
-    state: Literal["failed", "stopped"]  # stopped: by the search, for scoring less than its rivals
+    state: Literal["failed", "stopped"]  # stopped: by the search, for scoring less than its comparison group
     message: str
 
 

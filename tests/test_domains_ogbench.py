@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from tdjepa_ray.domains import domain
-from tdjepa_ray.domains.compatibility import restore_physics
 from tdjepa_ray.domains.engine import SimulationDiverged, graphics_deferred
 from tdjepa_ray.domains.ogbench import OGBENCH_DOMAINS, package
 
@@ -69,7 +68,7 @@ def test_an_episode_in_a_batch_follows_a_stock_environment(subject, tmp_path, mo
         stock = gymnasium.make(f"{subject.name}-singletask-task2-v0", disable_env_checker=True)
     assert stock.spec.max_episode_steps == subject.time_limit
     stock.reset()
-    restore_physics(stock.unwrapped)
+    package.restore_physics(stock.unwrapped)
     space = gymnasium.spaces.Box(-1, 1, (subject.action_size,), seed=7)
     monkeypatch.setattr(type(stock.unwrapped), "action_space", space, raising=False)
     stock.unwrapped.action_space.seed(7)

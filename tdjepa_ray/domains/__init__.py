@@ -26,6 +26,6 @@ def domain(name: str) -> Domain:
     if not (":" in name or _VERSIONED.search(name.strip()) or name.strip() in gymnasium.registry):
         raise unknown("domain", name, [*DOMAINS, "a Gymnasium id"])
 
-    from tdjepa_ray.domains.external import GymnasiumDomain
+    from tdjepa_ray.domains.external import GymnasiumDomain  # which loads PIL
 
     return GymnasiumDomain.named(name.strip())

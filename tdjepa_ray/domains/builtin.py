@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tdjepa_ray.domains.base import Camera, Domain
+from tdjepa_ray.domains.rendering.cameras import ProcessCamera
 
 if TYPE_CHECKING:
     from tdjepa_ray.domains.engine import Stage
@@ -19,6 +20,4 @@ class BuiltinDomain(Domain):
         """The scene that the camera renders."""
 
     def camera(self, size: int, for_learning: bool = False) -> Camera:
-        from tdjepa_ray.domains.rendering.cameras import ProcessCamera
-
         return ProcessCamera(self, size, for_learning)

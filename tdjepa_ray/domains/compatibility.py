@@ -1,51 +1,31 @@
 """Undoes the changes since MuJoCo 3.4 that would set the simulators apart from the benchmarks' published data.
 
-docs/domains.md lists what is restored and what is left.
+It uses public calls only. docs/domains.md lists what is restored and what is left.
 """
-
-from typing import Any
 
 import numpy as np
 
 from tdjepa_ray.domains.engine import mujoco
 
 
-def restore_physics(env: Any) -> None:
-    """Edit an environment of the `ogbench` package, once, after its model is compiled."""
-    model = env.model
+def restore_contacts(model: mujoco.MjModel) -> None:
+    """Edit a compiled model, once."""
     # The margins of two geoms are now summed, where the larger one counted. All the ant's are equal.
     model.geom_margin[:] /= 2
     # Convex pairs now get several contact points by default.
     model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MULTICCD)
-    if model.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
-        _keep_damping_at_saturation(env)
 
 
-def _keep_damping_at_saturation(env: Any) -> None:
-    """The implicit integrator now drops the damping of an actuator whose force is at its limit.
-
-    No option brings it back, so the arm steps in the hook before the package's `mj_step`, which is left no steps.
-    """
-    stock, substeps, env._n_steps = type(env), env._n_steps, 0
-
-    def set_control(self: Any, action: np.ndarray) -> None:
-        stock.set_control(self, action)
-        self._stepping = True
-
-    def pre_step(self: Any) -> None:
-        stock.pre_step(self)
-        if not vars(self).pop("_stepping", False):  # a reset calls this hook too
-            return
-        model, data, force = self.model, self.data, self.data.actuator_force
-        for _ in range(substeps):
-            mujoco.mj_checkPos(model, data)
-            mujoco.mj_checkVel(model, data)
-            mujoco.mj_forward(model, data)
-            mujoco.mj_checkAcc(model, data)
-            force.fill(0)  # hides the saturation; qfrc_actuator already holds the clamped force
-            mujoco.mj_implicit(model, data)
-
-    env.__class__ = type(stock.__name__, (stock,), {"set_control": set_control, "pre_step": pre_step})
+def step_with_damping(model: mujoco.MjModel, data: mujoco.MjData, steps: int) -> None:
+    """`mj_step` for the implicit integrator, which now drops the damping of an actuator whose force is at its limit."""
+    force = data.actuator_force
+    for _ in range(steps):
+        mujoco.mj_checkPos(model, data)
+        mujoco.mj_checkVel(model, data)
+        mujoco.mj_forward(model, data)
+        mujoco.mj_checkAcc(model, data)
+        force.fill(0)  # hides the saturation; qfrc_actuator already holds the clamped force
+        mujoco.mj_implicit(model, data)
 
 
 def restore_floor(model: mujoco.MjModel) -> None:

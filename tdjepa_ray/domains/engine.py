@@ -1,4 +1,8 @@
-"""MuJoCo, loaded without any graphics library. The other modules take `mujoco` from here."""
+"""MuJoCo, loaded without any graphics library. The other modules take `mujoco` from here.
+
+This is the only module that touches private parts of MuJoCo and dm_control: neither has a public way to choose its
+graphics library after it has been imported.
+"""
 
 import importlib
 import logging

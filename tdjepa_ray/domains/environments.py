@@ -1,4 +1,4 @@
-"""The DMC domains as Gymnasium environments."""
+"""A domain as a Gymnasium environment. The DMC ones are registered."""
 
 from typing import Any
 
@@ -15,15 +15,17 @@ class DomainEnv(gymnasium.Env[np.ndarray, np.ndarray]):
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"]}  # noqa: RUF012 (Gymnasium reads it from the class)
 
-    def __init__(self, domain: str, task: str | None = None, render_mode: str | None = None, size: int = 240) -> None:
+    def __init__(
+        self, domain: str | domains.Domain, task: str | None = None, render_mode: str | None = None, size: int = 240
+    ) -> None:
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise unknown("render mode", str(render_mode), self.metadata["render_modes"])
-        self.domain = domains.domain(domain)
+        self.domain = domains.domain(domain) if isinstance(domain, str) else domain
         self.task = None if task is None else self.domain.task(task)
         self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": round(1 / self.domain.seconds_per_action)}
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (self.domain.observation_size,), np.float32)
-        self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (self.domain.action_size,), np.float32)
+        self.action_space = gymnasium.spaces.Box(*np.array(self.domain.action_bounds, np.float32))
         self._size = size
         self._simulator: domains.Simulator | None = None
         self._camera: domains.Camera | None = None
@@ -34,13 +36,16 @@ class DomainEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         super().reset(seed=seed)
         if seed is None:
             seed = int(self.np_random.integers(2**32))
+        if self._simulator:
+            self._simulator.close()
         self._simulator = self.domain.simulator([seed], None if self.task is None else [self.task])
-        return self._simulator.observation()[0], self._info()
+        return self._look(self._simulator)
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         simulator = self._running()
         score, done = simulator.step(np.asarray(action)[None])
-        return simulator.observation()[0], float(score[0]), bool(done[0]), False, self._info()
+        observation, info = self._look(simulator)
+        return observation, float(score[0]), bool(done[0]), False, info
 
     def render(self) -> Any:
         if self.render_mode is None:
@@ -61,8 +66,8 @@ class DomainEnv(gymnasium.Env[np.ndarray, np.ndarray]):
             raise UserError("No episode is running. Call reset() first.")
         return self._simulator
 
-    def _info(self) -> dict[str, Any]:
-        return {"physics": self._running().physics()[0]}
+    def _look(self, simulator: domains.Simulator) -> tuple[np.ndarray, dict[str, Any]]:
+        return simulator.observation()[0], {"physics": simulator.physics()[0]}
 
 
 def register_environments() -> None:

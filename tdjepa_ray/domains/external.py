@@ -82,12 +82,12 @@ class GymnasiumDomain(Domain):
         return GymnasiumSimulator(self, checked_seeds(seeds), scored=tasks is not None)
 
     def camera(self, size: int, for_learning: bool = False) -> Camera:
-        raise RenderingUnavailable(f"{self.name} has no physics state to draw. Collect its data with --pixels.")
+        raise RenderingUnavailable(f"{self.name} has no physics state to render. Collect its data with --pixels.")
 
     @contextmanager
     def view(self, shape: tuple[int, int], for_learning: bool) -> Iterator[View]:
         if self.observation_size and not self.renders:
-            raise RenderingUnavailable(f"{self.name} draws no frames: its render modes lack 'rgb_array'.")
+            raise RenderingUnavailable(f"{self.name} renders no frames: its render modes lack 'rgb_array'.")
 
         def look(simulator: Any, episode: int) -> np.ndarray:
             frame = Image.fromarray(np.asarray(simulator.frame(episode), np.uint8)[..., :3])
@@ -133,7 +133,7 @@ class GymnasiumSimulator(Simulator):
     def frame(self, episode: int) -> Any:
         if not self._domain.observation_size:
             return self._seen[episode]
-        with _blaming(self._domain.name, "draw", RenderingUnavailable):
+        with _blaming(self._domain.name, "render", RenderingUnavailable):
             return self._envs[episode].render()
 
     def close(self) -> None:

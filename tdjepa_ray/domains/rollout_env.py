@@ -1,4 +1,4 @@
-"""Any domain as the Gymnasium environment that a rollout worker steps."""
+"""A domain's Gymnasium environment, as a rollout worker sees it."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ import gymnasium
 import numpy as np
 
 from tdjepa_ray.domains.base import Domain, Simulator, View
+from tdjepa_ray.domains.environments import DomainEnv
 
 
-class RolloutEnv(gymnasium.Env[np.ndarray, np.ndarray]):
+class RolloutEnv(DomainEnv):
     """It shows what the agent reads, and its info holds the state's row of a dataset. Rewards are labelled later.
 
     A task only decides how episodes start and end. One that ends by succeeding is cut short, as in offline data.
@@ -18,36 +19,26 @@ class RolloutEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         self, domain: Domain, task: str | None, bounds: tuple[list[float], list[float]], frames: tuple[int, ...] | None
     ) -> None:
         """With `frames`, the height, width and channels of a stack, `view` must be set before the first reset."""
-        self._domain, self._task = domain, task
+        super().__init__(domain, task)
         self.view: View | None = None
         self.action_space = gymnasium.spaces.Box(*np.array(bounds, np.float32))
-        states = gymnasium.spaces.Box(-np.inf, np.inf, (domain.observation_size,), np.float32)
-        self.observation_space = gymnasium.spaces.Box(0, 255, frames, np.uint8) if frames else states
+        if frames:
+            self.observation_space = gymnasium.spaces.Box(0, 255, frames, np.uint8)
         self._stack = frames[2] // 3 if frames else 0
-        self._simulator: Simulator | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        super().reset(seed=seed)
-        self.close()
-        tasks = None if self._task is None else [self._task]
-        self._simulator = self._domain.simulator([int(self.np_random.integers(2**32))], tasks)
+        gymnasium.Env.reset(self, seed=seed)  # every episode draws its seed, even the first
         self._steps = 0
         self._frames: list[np.ndarray] = []
-        return self._look(self._simulator)
+        return super().reset()
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        assert self._simulator
-        done = bool(self._simulator.step(np.asarray(action)[None]).done[0])
         self._steps += 1
-        observation, row = self._look(self._simulator)
+        observation, _, done, _, row = super().step(action)
         terminated = bool(row["terminated"])
-        return observation, 0.0, terminated, not terminated and (done or self._steps >= self._domain.time_limit), row
-
-    def close(self) -> None:
-        if self._simulator:
-            self._simulator.close()
+        return observation, 0.0, terminated, not terminated and (done or self._steps >= self.domain.time_limit), row
 
     def _look(self, simulator: Simulator) -> tuple[np.ndarray, dict[str, Any]]:
         row: dict[str, Any] = {"terminated": False, "step": self._steps}

@@ -10,12 +10,9 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import Protocol, Self
 
 from tdjepa_ray.errors import TdjepaError, UserError
-
-if TYPE_CHECKING:
-    from tdjepa_ray.storage.location import Location
 
 SUFFIX = ".lease"
 SECONDS = 60.0  # from a lease's last renewal until another writer may take over
@@ -24,8 +21,24 @@ _RENEWED, _TRUSTED, _POLLED = 1 / 12, 2 / 3, 1 / 60  # shares of that time. The 
 logger = logging.getLogger(__name__)
 
 
+class Place(Protocol):
+    """What a lease needs of a `Location`, which imports this module."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def parent(self) -> Self: ...
+    def __truediv__(self, name: str) -> Self: ...
+    def holds(self, file: Self) -> bool: ...
+    def children(self) -> list[Self]: ...
+    def exists(self) -> bool: ...
+    def read(self) -> bytes: ...
+    def write(self, content: bytes) -> None: ...
+    def remove(self) -> None: ...
+
+
 class _Lease:
-    def __init__(self, folder: Location) -> None:
+    def __init__(self, folder: Place) -> None:
         self.file = folder / f".{uuid.uuid4().hex}{SUFFIX}"
         self.renewed, self.lost = time.time(), False
         self._lock = threading.Lock()
@@ -48,15 +61,15 @@ class _Lease:
 _held: dict[str, _Lease] = {}  # by folder, in this process
 
 
-def busy(folder: Location) -> UserError:
+def busy(folder: Place) -> UserError:
     return UserError(f"Another process is writing {folder}. Wait for it, or name another folder.")
 
 
-def check(file: Location) -> None:
+def check(file: Place) -> None:
     """Refuse to change a file whose folder another writer may have taken over."""
     for lease in list(_held.values()) if not file.name.endswith(SUFFIX) else ():
         folder = lease.file.parent
-        if file.filesystem.equals(folder.filesystem) and file.path.startswith(f"{folder.path}/"):
+        if folder.holds(file):
             if lease.lapsed:
                 lease.renew()
             if lease.lost:
@@ -64,7 +77,7 @@ def check(file: Location) -> None:
 
 
 @contextmanager
-def held(folder: Location) -> Iterator[None]:
+def held(folder: Place) -> Iterator[None]:
     lease, stop = _Lease(folder), threading.Event()
 
     def keep() -> None:
@@ -89,7 +102,7 @@ def held(folder: Location) -> Iterator[None]:
             lease.file.remove()
 
 
-def _outlast_others(own: Location) -> None:
+def _outlast_others(own: Place) -> None:
     """A lease that is renewed has a live writer. One that is not is waited for."""
     first, began = _others(own), time.time()
     # A lease that is dated in the future counts from now.
@@ -106,7 +119,7 @@ def _outlast_others(own: Location) -> None:
         (own.parent / name).remove()
 
 
-def _others(own: Location) -> dict[str, float]:
+def _others(own: Place) -> dict[str, float]:
     found = {}
     for file in own.parent.children():
         if file.name.endswith(SUFFIX) and file.name != own.name:

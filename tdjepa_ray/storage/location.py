@@ -70,6 +70,9 @@ class Location:
     def parent(self) -> Location:
         return Location(self.filesystem, posixpath.dirname(self.path), self.uri and self.uri.parent)
 
+    def holds(self, file: Location) -> bool:
+        return file.filesystem.equals(self.filesystem) and file.path.startswith(f"{self.path}/")
+
     def exists(self) -> bool:
         return self._info().type != fs.FileType.NotFound
 

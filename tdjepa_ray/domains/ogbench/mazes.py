@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tdjepa_ray.domains.compatibility import restore_physics
 from tdjepa_ray.domains.engine import graphics_deferred, raise_if_diverged
-from tdjepa_ray.domains.ogbench import OgbenchDomain
-from tdjepa_ray.domains.ogbench.package import physics_of, start_episode
+from tdjepa_ray.domains.ogbench.package import physics_of, restore_physics, start_episode
+from tdjepa_ray.domains.ogbench.system import OgbenchSystem
 
 WALKER_INPUTS, WALKER_ACTIONS = 29, 8  # the state without x and y, then a unit direction
 WALK_LIMIT = 1000
@@ -58,7 +57,7 @@ def practise_walking(walk: Walk, seed: int, steps: int) -> dict[str, np.ndarray]
     }
 
 
-def steered_episode(domain: OgbenchDomain, style: str, walk: Walk, seed: int) -> dict[str, np.ndarray]:
+def steered_episode(domain: OgbenchSystem, style: str, walk: Walk, seed: int) -> dict[str, np.ndarray]:
     random = np.random.default_rng(seed)
     env, _ = start_episode(domain, seed, None)
     start = random.choice(np.argwhere(env.maze_map == 0))

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tdjepa_ray.domains.engine import graphics_deferred, raise_if_diverged
-from tdjepa_ray.domains.ogbench import OgbenchDomain
-from tdjepa_ray.domains.ogbench.package import _build, _global_generator_seeded, physics_of
+from tdjepa_ray.domains.ogbench.package import build, global_generator_seeded, physics_of
+from tdjepa_ray.domains.ogbench.system import OgbenchSystem
 from tdjepa_ray.seeding import derive_seed
 
 with graphics_deferred():
@@ -20,10 +20,10 @@ STEPS = 1000
 _CONTROLLER_NOISE = {"noise": 0.1, "noise_smoothing": 0.5}
 
 
-def play_episode(domain: OgbenchDomain, seed: int) -> dict[str, np.ndarray]:
+def play_episode(domain: OgbenchSystem, seed: int) -> dict[str, np.ndarray]:
     """A scene episode whose cube leaves the camera's view, other than into the drawer, is played again."""
     for attempt in count():
-        with _global_generator_seeded(own := derive_seed(seed, attempt)), redirect_stdout(sys.stderr):
+        with global_generator_seeded(own := derive_seed(seed, attempt)), redirect_stdout(sys.stderr):
             episode = _play(domain, own)
         y, z = episode["physics"][:, 15], episode["physics"][:, 16]
         if domain.name != "scene" or not ((y >= 0.29) | ((y <= -0.3) & ((z < 0.06) | (z > 0.08)))).any():
@@ -32,11 +32,11 @@ def play_episode(domain: OgbenchDomain, seed: int) -> dict[str, np.ndarray]:
 
 
 @lru_cache(maxsize=1)
-def _environment(domain: OgbenchDomain) -> Any:
-    return _build(domain.name, mode="data_collection", terminate_at_goal=False)
+def _environment(domain: OgbenchSystem) -> Any:
+    return build(domain.name, mode="data_collection", terminate_at_goal=False)
 
 
-def controllers(domain: OgbenchDomain) -> dict[str, Any]:
+def controllers(domain: OgbenchSystem) -> dict[str, Any]:
     """New ones, by their subtask."""
     env = _environment(domain)
     return {
@@ -47,7 +47,7 @@ def controllers(domain: OgbenchDomain) -> dict[str, Any]:
     }
 
 
-def _play(domain: OgbenchDomain, seed: int) -> dict[str, np.ndarray]:
+def _play(domain: OgbenchSystem, seed: int) -> dict[str, np.ndarray]:
     env, scripts = _environment(domain), controllers(domain)
     observation, info = env.reset(seed=seed)
     stacking = np.random.uniform(0, 0.25)

@@ -9,20 +9,20 @@ import numpy as np
 from tdjepa_ray.domains.base import Outcome, Simulator
 from tdjepa_ray.domains.checks import checked_action, checked_physics, checked_seeds, task_indices
 from tdjepa_ray.domains.engine import mujoco, raise_if_diverged
-from tdjepa_ray.domains.ogbench import OgbenchDomain
-from tdjepa_ray.domains.ogbench.package import physics_of, start_episode
+from tdjepa_ray.domains.ogbench.package import physics_of, set_physics, start_episode
+from tdjepa_ray.domains.ogbench.system import OgbenchSystem
 
 
 class _Episode:
-    def __init__(self, domain: OgbenchDomain, seed: int, task_index: int | None) -> None:
+    def __init__(self, domain: OgbenchSystem, seed: int, task_index: int | None) -> None:
         self.env, self.observation = start_episode(domain, seed, None if task_index is None else task_index + 1)
         # The scene locks its drawer and window through the damping, which lies in the model that episodes share.
         self._damping = self.env.model.dof_damping.copy()
 
-    def restore(self, domain: OgbenchDomain, physics: np.ndarray) -> None:
-        env, (qpos, qvel, buttons) = self.env, domain.split(physics)
+    def restore(self, domain: OgbenchSystem, physics: np.ndarray) -> None:
+        env, (qpos, qvel, _) = self.env, domain.split(physics)
         env.data.qacc_warmstart[:] = env.data.warning.number[:] = 0
-        env.set_state(qpos, qvel, *([buttons.astype(int)] if domain.button_count else []))
+        set_physics(domain, env, physics)
         self._damping[:] = env.model.dof_damping
         if domain.name.startswith("cube"):
             # There a step leaves the effector's pose one physics step behind, and the next action moves from that pose.
@@ -42,7 +42,7 @@ class _Episode:
 class OgbenchSimulator(Simulator):
     """An episode scores 1 at its first success, and is then done. Without tasks, the seed picks whose start is used."""
 
-    def __init__(self, domain: OgbenchDomain, seeds: Sequence[int], tasks: Sequence[str] | None) -> None:
+    def __init__(self, domain: OgbenchSystem, seeds: Sequence[int], tasks: Sequence[str] | None) -> None:
         seeds = checked_seeds(seeds)
         indices = task_indices(domain, tasks, len(seeds))
         self._domain = domain

@@ -19,14 +19,15 @@ import numpy as np
 
 from tdjepa_ray.domains.base import Camera, Domain
 from tdjepa_ray.domains.checks import checked_physics
-from tdjepa_ray.domains.dmc import DMC_DOMAINS
 from tdjepa_ray.domains.rendering.egl import ON_GPU
 from tdjepa_ray.errors import UserError
 
+_SERVER = "tdjepa_ray.domains.rendering.server"
 _DISABLED = ("disable", "disabled", "off", "false", "0")
 _CANDIDATES = {"linux": ("egl", "osmesa"), "darwin": ("cgl",)}.get(sys.platform, ("glfw",))
 _PACKAGES = {"egl": "libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0 libglx0", "osmesa": "libosmesa6"}
 _INSTALL = " or ".join(f"`apt-get install {packages}` ({name})" for name, packages in _PACKAGES.items())
+_TEST_DOMAIN, _TEST_PHYSICS = "pointmass", np.zeros(4)  # the scene that is quickest to build
 _PATIENCE_SECONDS = 120  # for one frame; the first includes building the scene
 
 
@@ -53,21 +54,13 @@ def _stop(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
 
 
 class _RenderingProcess:
-    """Sends states to `tdjepa_ray.domains.rendering.server`, and receives frames."""
+    """Sends states to the server, and receives frames."""
 
-    def __init__(self, domain: Domain, size: int, for_learning: bool, backend_name: str) -> None:
+    def __init__(self, domain_name: str, size: int, for_learning: bool, backend_name: str) -> None:
         self._shape = (size, size, 3)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
         self._process = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "tdjepa_ray.domains.rendering.server",
-                domain.name,
-                str(size),
-                str(for_learning),
-            ],
+            [sys.executable, "-P", "-m", _SERVER, domain_name, str(size), str(for_learning)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -108,9 +101,8 @@ class _RenderingProcess:
 
 def _render_test_scene(backend_name: str) -> list[str]:
     """What the rendering process logged."""
-    domain = min(DMC_DOMAINS, key=lambda each: each.physics_size)
-    with closing(_RenderingProcess(domain, 32, False, backend_name)) as process:
-        process.render(np.zeros(domain.physics_size))
+    with closing(_RenderingProcess(_TEST_DOMAIN, 32, False, backend_name)) as process:
+        process.render(_TEST_PHYSICS)
         return process.log()
 
 
@@ -129,7 +121,7 @@ def backend() -> str:
     chosen = os.environ.get("MUJOCO_GL", "").strip().lower()
     if chosen in _DISABLED:
         raise RenderingUnavailable(
-            f"Rendering is turned off by MUJOCO_GL={chosen}. Unset it; drawing needs {_INSTALL}."
+            f"Rendering is turned off by MUJOCO_GL={chosen}. Unset it; rendering needs {_INSTALL}."
         )
     failures = []
     for name in (chosen,) if chosen else _CANDIDATES:
@@ -154,7 +146,7 @@ class ProcessCamera(Camera):
             raise UserError(f"The size of a frame must be a whole number of pixels from 1 to 4096, not {size!r}.")
         self._domain = domain
         self._backend = backend()
-        self._process = _RenderingProcess(domain, size, bool(for_learning), self._backend)
+        self._process = _RenderingProcess(domain.name, size, bool(for_learning), self._backend)
 
     def frame(self, physics: np.ndarray) -> np.ndarray:
         state = checked_physics(self._domain, [physics])
@@ -162,7 +154,7 @@ class ProcessCamera(Camera):
             return self._process.render(state)
         except _RenderingFailed as failure:
             raise RenderingUnavailable(
-                f"Drawing {self._domain.name} with {self._backend} failed ({failure}). "
+                f"Rendering {self._domain.name} with {self._backend} failed ({failure}). "
                 f"Name another backend in MUJOCO_GL, after {_INSTALL}."
             ) from None
 

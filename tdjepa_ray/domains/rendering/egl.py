@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-ON_GPU = "Drawing on a CUDA device."  # in the log of a rendering process
+ON_GPU = "Rendering on a CUDA device."  # in the log of a rendering process
 _CUDA_DEVICE_NV = 0x323A  # from EGL_NV_device_cuda
 _MOST_DEVICES = 10  # MuJoCo lists no more
 

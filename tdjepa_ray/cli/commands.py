@@ -122,7 +122,7 @@ def evaluate(
     env: Env = None,
     checkpoint: Annotated[int | None, Option(metavar="STEP", help="Default: the latest.")] = None,
     episodes: Annotated[int | None, Option(help="Per task. Default: the run's.")] = None,
-    video: Annotated[bool, Option("--video", help="Also film one episode of each task.")] = False,
+    video: Annotated[bool, Option("--video", help="Also record a video of each task.")] = False,
     seed: Annotated[int | None, Option(help="Default: the run's.")] = None,
     inference: Inference = None,
     search: Search = None,

@@ -70,12 +70,12 @@ class Findings:
 
     @cached_property
     def differences(self) -> dict[tuple[str, str], list[Difference]]:
-        """For each kind of input, and each rival of the reference."""
+        """For each kind of input, and each method but the reference."""
         return {
-            (kind, rival): found
+            (kind, other): found
             for kind, rows in self._by_input.items()
-            for rival in self.methods
-            if rival != self.reference and (found := comparisons.differences(rows, self.reference, rival))
+            for other in self.methods
+            if other != self.reference and (found := comparisons.differences(rows, self.reference, other))
         }
 
     @cached_property

@@ -17,7 +17,7 @@ _NAMES = (
 def fetch(
     name: Annotated[str, Argument(help=_NAMES)],
     out: DatasetOut,
-    pixels: Annotated[bool, Option("--pixels", help="With frames: OGBench's own, and for ExoRL drawn here.")] = False,
+    pixels: Annotated[bool, Option("--pixels", help="With frames: OGBench's own, or ExoRL's rendered here.")] = False,
     from_: Annotated[
         str | None, Option("--from", metavar="URL", help="A mirror, or the archive itself: an address or a path.")
     ] = None,

@@ -1,4 +1,4 @@
-"""The tables behind the main one: aggregates, one method against its rivals, and the chosen settings."""
+"""The tables behind the main one: aggregates, one method against the others, and the chosen settings."""
 
 from statistics import fmean
 
@@ -25,20 +25,20 @@ def aggregates(findings: Findings) -> list[Table]:
 
 
 def against(findings: Findings) -> list[Table]:
-    """The reference against each rival."""
+    """The reference against each other method."""
     ours, found = findings.reference, []
     for block in findings.blocks:
         lines = []
-        for rival in block.methods:
-            if rival != ours and (pair := comparisons.improvements(block.rows, [ours, rival])):
-                gaps = [each.difference for each in comparisons.differences(block.rows, ours, rival)]
+        for other in block.methods:
+            if other != ours and (pair := comparisons.improvements(block.rows, [ours, other])):
+                gaps = [each.difference for each in comparisons.differences(block.rows, ours, other)]
                 leads = [f"{fmean(gaps):+.3f}", f"{sum(gap > 0 for gap in gaps)} of {len(gaps)}"] if gaps else ["", ""]
-                lines.append(Line(rival, [_interval(pair[ours, rival].probability), *map(Entry, leads)]))
-        header = ["rival", "probability of improvement", "normalised lead", "tasks ahead"]
+                lines.append(Line(other, [_interval(pair[ours, other].probability), *map(Entry, leads)]))
+        header = ["method", "probability of improvement", "normalised lead", "tasks ahead"]
         notes = (_INTERVALS, *fairness.caveats(block.rows))
-        found += [Table(f"{ours} against each rival, {block.title}", unit_of(block), header, lines, notes)] * bool(
-            lines
-        )
+        if lines:
+            title = f"{ours} against each other method, {block.title}"
+            found.append(Table(title, unit_of(block), header, lines, notes))
     return found
 
 

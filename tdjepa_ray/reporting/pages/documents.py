@@ -69,7 +69,7 @@ def _sections(findings: Findings) -> dict[str, list[Table]]:
     sections = {
         "Zero-shot scores": tables.zero_shot(findings),
         "Cross-validated scores": tables.cross_validated(findings),
-        "Against each rival": analysis.against(findings),
+        "Against each other method": analysis.against(findings),
         "Aggregates": analysis.aggregates(findings),
         "Task by task": [tables.tasks(block) for block in findings.blocks],
         "Ablations": [tables.grid_points(block) for block in findings.blocks if findings.has_grid],

@@ -64,8 +64,8 @@ def _training(findings: Findings) -> bytes | None:
 
 def _of_row(row: Row, pens: Mapping[str, Pen]) -> Chart | None:
     """A line for each method. With one method, a line for each grid point; with one point, for each task."""
-    cell, *rivals = row.cells.values()
-    if rivals:
+    cell, *other_cells = row.cells.values()
+    if other_cells:
         curves = {method: each.chosen.curve() for method, each in row.cells.items() if each.chosen}
     else:
         first, *others = cell.points

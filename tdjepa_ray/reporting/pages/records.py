@@ -51,13 +51,13 @@ def comparisons(findings: Findings) -> dict[str, list[Record]]:
             for key in unequal_settings([row])
         ],
         "improvement": [
-            {"input": kind, "method": method, "over": rival, "datasets": datasets} | probability._asdict()
+            {"input": kind, "method": method, "over": other, "datasets": datasets} | probability._asdict()
             for kind, pairs in findings.improvements.items()
-            for (method, rival), (probability, datasets) in pairs.items()
+            for (method, other), (probability, datasets) in pairs.items()
         ],
         "differences": [
-            {"input": kind, "method": findings.reference, "over": rival} | difference._asdict()
-            for (kind, rival), found in findings.differences.items()
+            {"input": kind, "method": findings.reference, "over": other} | difference._asdict()
+            for (kind, other), found in findings.differences.items()
             for difference in found
         ],
     }

@@ -49,11 +49,11 @@ def improvements(rows: Sequence[Row], methods: Sequence[str]) -> dict[tuple[str,
     return found
 
 
-def differences(rows: Sequence[Row], method: str, rival: str) -> list[Difference]:
+def differences(rows: Sequence[Row], method: str, other: str) -> list[Difference]:
     """In each task's normalised score, from the largest lead of `method` down."""
     found = [
-        Difference(row.dataset, task, (ours.mean - row.comparable[rival].by_task[task].mean) / row.suite.maximum)
-        for row in _shared(rows, method, rival)
+        Difference(row.dataset, task, (ours.mean - row.comparable[other].by_task[task].mean) / row.suite.maximum)
+        for row in _shared(rows, method, other)
         if row.suite.maximum
         for task, ours in row.comparable[method].by_task.items()
     ]

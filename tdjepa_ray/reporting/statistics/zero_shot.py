@@ -159,7 +159,7 @@ class Block:
         return {method: paper.score(self.suite, self.pixels, paper.AVERAGE, method) for method in methods}
 
     def leaders(self, estimates: Mapping[str, Estimate]) -> set[str]:
-        """A method that trains on the task's rewards is a reference, not a rival."""
+        """A method that trains on the task's rewards is a reference, and does not compete."""
         return leaders({method: each for method, each in estimates.items() if method in self.zero_shot})
 
     @cached_property

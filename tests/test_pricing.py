@@ -5,6 +5,7 @@ import toy
 from support import TINY
 
 import tdjepa_ray as tdj
+from tdjepa_ray.api.sweeps import rates
 from tdjepa_ray.training.cost import update_cost
 
 # Networks so small that a GPU is taken to make 1,000 updates a second.
@@ -34,6 +35,12 @@ def test_a_gpu_sweep_is_priced_anywhere_and_in_stated_units(tdjepa, file, tmp_pa
     said = tdjepa("sweep", file, "--out", tmp_path / "out", "--dry-run").out
     assert all(words in said for words in ("about 8 GPU-hours and 8 core-hours", "2.6 GB", "the data of logs"))
     tdjepa("sweep", file, "--out", tmp_path / "out", "--gpus", 4).assert_refused("--gpus is for --dry-run")
+
+
+def test_each_slot_pays_for_starting_its_processes(tmp_path):
+    (file := tmp_path / "sweep.yaml").write_text(GPU_SWEEP)
+    one, four = (tdj.sweep(file, tmp_path / "out", dry_run=True, gpus=gpus).price.core_hours for gpus in (1, 4))
+    assert (four - one) * 3600 == pytest.approx(3 * 3 * rates.PROCESS_SECONDS)  # a driver, a learner and a reader each
 
 
 def test_a_checkpoint_has_its_predicted_size():

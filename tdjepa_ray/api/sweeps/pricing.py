@@ -19,7 +19,7 @@ _HOUR = 3600
 @dataclass(frozen=True)
 class Price:
     wall_hours: float
-    core_hours: float  # that trials reserve
+    core_hours: float  # that trials reserve, and of starting processes and collecting
     gpu_hours: float
     disk_bytes: int  # of checkpoints, samples and missing datasets
     memory_bytes: int  # of the host, for the largest trial
@@ -28,15 +28,22 @@ class Price:
     unsized: list[str]  # the missing datasets that these figures leave out
 
 
+def _starting_seconds(capacity: TrialCapacity, slots: int, first: bool) -> float:
+    """Of a core. Each slot starts a driver, its actors and a worker for Ray Data, and all share a dataset cache."""
+    processes = slots * (2 + len(capacity.bundles.flat())) + 1
+    return rates.START_SECONDS * first + rates.PROCESS_SECONDS * processes
+
+
 def price(stages: Sequence[tuple[Sequence[Checked], TrialCapacity]], estimator: Estimator) -> Price:
-    wall, cores, gpus, disk, memory, gpu_memory = rates.START_SECONDS * bool(stages), 0.0, 0.0, 0, 0, 0
+    wall, cores, gpus, disk, memory, gpu_memory = 0.0, 0.0, 0.0, 0, 0, 0
     for trials, capacity in stages:
         seconds = [estimator.seconds(trial, capacity) for trial in trials]
         ends = [0.0] * min(capacity.count, len(seconds))
         for each in seconds:
             heapq.heapreplace(ends, ends[0] + each)
-        wall += max(ends)
-        cores += sum(seconds) * capacity.described()["cpus"]
+        starting = _starting_seconds(capacity, len(ends), first=not wall)
+        wall += max(ends) + starting / (len(ends) * capacity.described()["cpus"])
+        cores += starting + sum(seconds) * capacity.described()["cpus"]
         gpus += sum(seconds) * len(capacity.bundles.learners) / capacity.sharing if capacity.gpus else 0
         for trial in trials:
             networks, rows = estimator.memory(trial)

@@ -2,7 +2,8 @@
 
 from tdjepa_ray import domains
 
-START_SECONDS = 20.0  # of Ray, and of the first trial's processes
+START_SECONDS = 30.0  # of a core: the command, and Ray's own processes
+PROCESS_SECONDS = 6.0  # of a core, for a new process to import torch and Ray
 TRIAL_SECONDS = 3.0  # loading, the sample and the checkpoints
 PREDICTOR_SECONDS = 0.004  # for one of their updates
 EVALUATION_SECONDS, POLICY_SECONDS = 0.5, 0.0005  # inferring z, and each call of the policy

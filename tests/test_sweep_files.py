@@ -4,14 +4,18 @@ import json
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tdjepa_ray as tdj
 from tdjepa_ray.api.configuring import situation_of
+from tdjepa_ray.api.sweeps.checking import check
 from tdjepa_ray.api.sweeps.trials import expand, listed
+from tdjepa_ray.config.shared import SHARED
 from tdjepa_ray.jobs import Request, Resources
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.reporting.statistics import paper
+from tdjepa_ray.runs.sweep import SweepFolder
 from tdjepa_ray.runtime.cluster.nodes import NodeKind
 from tdjepa_ray.runtime.tune.capacity import plan_capacity
 from tdjepa_ray.storage import Location
@@ -41,6 +45,14 @@ def write(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def narrow_data(tmp_path):
+    """Six episodes, whose actions follow from their states."""
+    states = np.random.default_rng(0).uniform(-1, 1, (6, 50, 3)).cumsum(1).reshape(300, 3)
+    log = {"observation": states, "action": states[:, :2] / 30, "episode": np.arange(300) // 50}
+    tdj.data.import_(log, tmp_path / "narrow")
 
 
 def test_a_grid_crosses_what_each_method_has(write, tmp_path):
@@ -89,6 +101,8 @@ def test_other_spellings_and_more_steps_name_the_same_trials(write, text):
         ("seeds: [0]", "resources: {cpu: 1}", ["line 3", "Did you mean 'cpus'"]),
         ("seeds: [0]", "resources: {cpus: 999}", ["cannot be scheduled", "999"]),
         ("seeds: [0]", "resources: {trials_per_learner: 17}", ["trials_per_learner is 17", "at most 16"]),
+        ("seeds: [0]", "collect:\n  cheetah:\n    episodes: many", ["line 5", "valid integer"]),
+        ("seeds: [0]", "search:\n  asha:\n    reduction: 1", ["line 5", "greater than or equal to 2"]),
         ("seeds: [0]", "sweeps: sweep.yaml", ["line 3", "includes itself"]),
         ("seeds: [0]", "tasks: [runn]", ["line 3", "Did you mean 'run'"]),
         ("seeds: [0]", "finetune: {task: run, mode: onlin}", ["line 3", "mode=onlin"]),
@@ -102,6 +116,22 @@ def test_other_spellings_and_more_steps_name_the_same_trials(write, text):
 )
 def test_a_mistake_names_its_line(tdjepa, write, tmp_path, old, new, words):
     tdjepa("sweep", write(CLEAN.replace(old, new)), "--out", tmp_path / "out", "--dry-run").assert_refused(*words)
+
+
+@pytest.mark.parametrize(("line", "words"), [("set: {episodes: 7}", "--episodes 7"), ("pixels: true", "no frames")])
+def test_a_mistake_that_only_the_data_shows_names_its_line(write, narrow_data, tmp_path, line, words):
+    with pytest.raises(tdj.UserError, match=f"line 3: .*{words}"):
+        tdj.sweep(write(f"datasets: narrow\nmethods: [fb]\n{line}"), tmp_path / "out")
+
+
+def test_equal_follows_the_defaults_of_the_data_and_keeps_the_names(write, narrow_data, tmp_path):
+    text = "datasets: %s\nmethods: [td-jepa, fb, hilp]\nequal: td-jepa"
+    specs, missing = (specs_of(write(text % path)) for path in ("narrow", "absent/narrow"))
+    assert [spec.name for spec in specs] == [spec.name for spec in missing]
+    model, *others = (trial.settings for trial in check(specs, SweepFolder(Location.of(tmp_path / "out")), 1, {}))
+    assert model["actor"] == "flow"
+    for settings in others:
+        assert [key for key in SHARED & settings.keys() if settings[key] != model[key]] == []
 
 
 def test_missing_data_is_listed_with_its_command_and_refused_before_anything_starts(tdjepa, write, tmp_path):

@@ -2,19 +2,17 @@
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
-
-from pydantic import NonNegativeInt, PositiveInt
 
 from tdjepa_ray.config.presets import Situation
 from tdjepa_ray.config.shared import SHARED
 from tdjepa_ray.errors import UserError, unknown
-from tdjepa_ray.jobs import Asha
 from tdjepa_ray.methods import BUILT_IN, method_class, own, spelled
 from tdjepa_ray.sweeps.document import Node
 from tdjepa_ray.sweeps.inputs import name_of
+from tdjepa_ray.sweeps.schema import MOST_TRIALS, Block, Search
 
-MOST_TRIALS = 100_000
 _DISTRIBUTIONS = ("uniform", "loguniform", "randint", "choice")
 _OWN_KEYS = {"seed": "seeds", "pixels": "pixels"}
 
@@ -31,15 +29,15 @@ class Scope(NamedTuple):
 
 
 class GridPoint(NamedTuple):
-    values: dict[str, Any]  # those that were given, converted
+    values: dict[str, Any]  # those that were given or taken for `equal`, converted
     swept: frozenset[str]
-    resolved: dict[str, Any]
+    resolved: dict[str, Any]  # without the defaults that follow from the data
+    given: dict[str, Node]
+    like: str | None = None  # as in its scope
 
 
-def points(
-    blocks: Sequence[tuple[Node, bool]], search: Node | None, scope: Scope, situation: Situation
-) -> list[GridPoint]:
-    """`blocks` are each `set` and `grid`, with True for a grid. What is said for a method or a dataset wins."""
+def points(blocks: Sequence[Block], search: Search | None, scope: Scope, situation: Situation) -> list[GridPoint]:
+    """What is said for a method or a dataset wins."""
     found = sorted((each for node, swept in blocks for each in _entries(node, swept, scope, 0)), key=lambda e: e[0])
     axes = {key: (node, swept) for _, key, node, swept in found}
     lists = {key: node.each() if swept else [_single(key, node)] for key, (node, swept) in axes.items()}
@@ -51,17 +49,6 @@ def points(
     swept = frozenset(key for key, (_, swept) in axes.items() if swept).union(*samples)
     crossed = itertools.product(itertools.product(*lists.values()), samples)
     return [_point(dict(zip(lists, nodes, strict=True)) | more, swept, scope, situation) for nodes, more in crossed]
-
-
-def asha_of(search: Node | None) -> Asha | None:
-    node = _search_keys(search).get("asha")
-    if node is None or (isinstance(node.value, str) and node.value and not node.to(bool)):
-        return None
-    keys = node.entries(("grace_steps", "reduction")) if isinstance(node.value, dict) else {}
-    asha = Asha(**{key: each.to(PositiveInt) for key, each in keys.items()})
-    if asha.reduction < 2:
-        raise keys["reduction"].mistake("reduction must be 2 or more.")
-    return asha
 
 
 def _entries(node: Node, swept: bool, scope: Scope, depth: float) -> Iterator[tuple[float, str, Node, bool]]:
@@ -111,52 +98,41 @@ def _single(key: str, node: Node) -> Node:
     return node
 
 
-def _point(nodes: dict[str, Node], swept: frozenset[str], scope: Scope, situation: Situation) -> GridPoint:
-    resolve, texts = method_class(scope.method).resolve, {key: node.text for key, node in nodes.items()}
-    try:
-        resolved = resolve(situation, texts).model_dump(mode="json")
-    except UserError as error:
-        culprit = next((node for key, node in nodes.items() if f"{key}=" in str(error)), None)
-        culprit = culprit or next((node for key, node in nodes.items() if key in str(error)), [*nodes.values()][-1])
-        raise culprit.mistake(str(error)) from None
-    taken = _taken(texts, resolved, scope, situation)
-    if taken:
-        resolved = resolve(situation, texts | taken).model_dump(mode="json")
-    return GridPoint({key: resolved[key] for key in (*nodes, *taken)}, swept, resolved)
+def _point(given: dict[str, Node], swept: frozenset[str], scope: Scope, situation: Situation) -> GridPoint:
+    texts = {key: node.text for key, node in given.items()}
+    with [*given.values()][-1].blamed(given) if given else nullcontext():
+        resolved = _resolved(scope.method, situation, texts)
+    if taken := taken_from(scope.like, scope.method, situation, texts):
+        resolved = _resolved(scope.method, situation, texts | taken)
+    return GridPoint({key: resolved[key] for key in (*given, *taken)}, swept, resolved, given, scope.like)
 
 
-def _taken(given: dict[str, str], resolved: dict[str, Any], scope: Scope, situation: Situation) -> dict[str, Any]:
-    """Only the values that differ, so that a trial which was equal already keeps its name."""
-    if scope.like is None or scope.like == scope.method:
+def taken_from(like: str | None, method: str, situation: Situation, given: dict[str, Any]) -> dict[str, Any]:
+    """The shared settings of `like` that `method` lacks. So a trial which was equal already keeps its name."""
+    if like is None or like == method:
         return {}
-    model, ours = method_class(scope.like), method_class(scope.method)
-    shared = sorted(SHARED & resolved.keys() & model.settings_class.model_fields.keys())
-    theirs = model.resolve(situation, {key: given[key] for key in shared if key in given}).model_dump(mode="json")
-    taken = {key: theirs[key] for key in shared if key not in given and theirs[key] != resolved[key]}
+    ours = _resolved(method, situation, given)
+    shared = sorted(SHARED & ours.keys() & method_class(like).settings_class.model_fields.keys())
+    theirs = _resolved(like, situation, {key: given[key] for key in shared if key in given})
+    taken = {key: theirs[key] for key in shared if key not in given and theirs[key] != ours[key]}
     # A default may follow another setting, as decay_steps does steps.
-    resolved = ours.resolve(situation, given | taken).model_dump(mode="json")
-    return taken | {key: theirs[key] for key in shared if key not in given and theirs[key] != resolved[key]}
+    ours = _resolved(method, situation, given | taken)
+    return taken | {key: theirs[key] for key in shared if key not in given and theirs[key] != ours[key]}
 
 
-def _search_keys(search: Node | None) -> dict[str, Node]:
-    return search.entries(("space", "samples", "seed", "asha")) if search else {}
+def _resolved(method: str, situation: Situation, given: dict[str, Any]) -> dict[str, Any]:
+    return method_class(method).resolve(situation, given).model_dump(mode="json")
 
 
-def _samples(search: Node | None, scope: Scope) -> list[dict[str, Node]]:
+def _samples(search: Search | None, scope: Scope) -> list[dict[str, Node]]:
     """Each draw depends on its number and its setting alone, so more samples only add trials."""
-    keys = _search_keys(search)
-    if ("space" in keys) != ("samples" in keys) and search:
-        raise search.mistake("A random search needs both `space` and `samples`.")
-    if "space" not in keys:
+    if not (search and search.space and search.samples):
         return [{}]
 
-    from tdjepa_ray.runtime.tune.searching import sample
+    from tdjepa_ray.runtime.tune.searching import sample  # which loads Ray
 
-    count, seed = keys["samples"].to(PositiveInt), keys["seed"].to(NonNegativeInt) if "seed" in keys else 0
-    if count > MOST_TRIALS:
-        raise keys["samples"].mistake(f"A sweep has at most {MOST_TRIALS:,} trials.")
-    samples: list[dict[str, Node]] = [{} for _ in range(count)]
-    for _, key, node, _ in sorted(_entries(keys["space"], True, scope, 0), key=lambda entry: entry[0]):
+    samples: list[dict[str, Node]] = [{} for _ in range(search.samples)]
+    for _, key, node, _ in sorted(_entries(search.space, True, scope, 0), key=lambda entry: entry[0]):
         if len(entries := node.entries(_DISTRIBUTIONS)) != 1:
             raise node.mistake(f"Give {key} one of {', '.join(_DISTRIBUTIONS)}, as in `{{uniform: [0.9, 0.99]}}`.")
         [(kind, arguments)] = entries.items()
@@ -168,5 +144,5 @@ def _samples(search: Node | None, scope: Scope) -> list[dict[str, Node]]:
                 f"{kind} takes [low, high], where low is less{', and positive' * (kind == 'loguniform')}."
             )
         for number, drawn in enumerate(samples):
-            drawn[key] = Node(sample(kind, values, (seed, key, number)), arguments.place)
+            drawn[key] = arguments.holding(sample(kind, values, (search.seed, key, number)))
     return samples

@@ -5,18 +5,13 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import NonNegativeInt, PositiveInt
-
 from tdjepa_ray import domains
 from tdjepa_ray.datasets.dataset import MANIFEST, Dataset
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.importing.fetching.published import Published, published
 from tdjepa_ray.storage import Location
-from tdjepa_ray.sweeps.document import Node
-from tdjepa_ray.sweeps.file import SweepPart, relative_to
-
-_COLLECT = {"domain": str, "episodes": PositiveInt, "explorer": str, "preset": str, "seed": NonNegativeInt}
-_COLLECT |= {"pixels": bool, "size": PositiveInt, "walking_steps": PositiveInt}
+from tdjepa_ray.sweeps.document import Node, relative_to
+from tdjepa_ray.sweeps.schema import Collect, SweepPart
 
 
 @dataclass(eq=False)
@@ -70,41 +65,33 @@ class Inputs:
 
     def of(self, part: SweepPart) -> list[Input]:
         """One that only `collect` names lies in the sweep's own folder."""
-        node = part.get("collect")
-        recipes = node.entries() if node else {}
-        found = []
-        for each in part.each("datasets"):
+        root, found = self._root or (part.data.path() if part.data else None), []
+        for each in part.datasets:
             with each.blamed():
-                folder = relative_to(self._root or self._folder_of(part), each.text)
-            found.append(self.named(folder, each, recipes.get(each.text) or recipes.get(folder.name)))
-        listed = {text for each in part.each("datasets") for text in (each.text, name_of(each.text))}
-        for name, recipe in recipes.items():
+                folder = relative_to(root, each.text) if root else each.path()
+            found.append(self.named(folder, each, part.collect.get(each.text) or part.collect.get(folder.name)))
+        listed = {text for each in part.datasets for text in (each.text, name_of(each.text))}
+        for name, recipe in part.collect.items():
             if name not in listed:
-                found.append(self.named(self._out / "data" / name_of(name), recipe, recipe))
+                found.append(self.named(self._out / "data" / name_of(name), recipe.node, recipe))
         return found
 
-    def named(self, folder: Location, node: Node, recipe: Node | None = None) -> Input:
+    def named(self, folder: Location, node: Node, recipe: Collect | None = None) -> Input:
         if folder.name not in self.all:
-            self.all[folder.name] = Input(folder.name, folder, node, _recipe(recipe, folder.name) if recipe else {})
+            self.all[folder.name] = Input(folder.name, folder, node, _arguments(recipe, folder.name) if recipe else {})
             self.all[folder.name].look()
         if str((known := self.all[folder.name]).folder) != str(folder):
             raise node.mistake(f"{folder} has the same name as {known.folder}, so tables would mix them. Rename one.")
         return known
-
-    @staticmethod
-    def _folder_of(part: SweepPart) -> Location:
-        root = part.get("data")
-        return relative_to(part.folder_of("data"), root.text) if root else part.folder_of("datasets")
 
 
 def name_of(path: str) -> str:
     return posixpath.basename(path.replace("\\", "/").partition("?")[0].rstrip("/"))
 
 
-def _recipe(node: Node, name: str) -> dict[str, Any]:
-    recipe = {"domain": name} | {key: each.to(_COLLECT[key]) for key, each in node.entries(_COLLECT).items()}
-    if "episodes" not in recipe:
-        raise node.mistake(f"Say how many episodes to collect for {name}, as in `{{episodes: 200}}`.")
-    with node.blamed():
-        domains.domain(recipe["domain"])
-    return recipe
+def _arguments(recipe: Collect, name: str) -> dict[str, Any]:
+    if recipe.episodes is None:
+        raise recipe.node.mistake(f"Say how many episodes to collect for {name}, as in `{{episodes: 200}}`.")
+    with recipe.node.entries().get("domain", recipe.node).blamed():
+        domains.domain(recipe.domain or name)
+    return {"domain": name} | recipe.given

@@ -72,7 +72,7 @@ def check(specs: Sequence[Spec], sweep: SweepFolder, learners: int, starts: dict
             run = Run.open(folder)
             if run.config.start and not spec.start:  # more seeds may have made another run the best
                 trial.start = Run.open(sweep.run_folder(run.config.start.run.partition("?")[0].rpartition("/")[2]))
-            with spec.node.blamed():
+            with spec.blamed():
                 trial.job = _planner(spec, sweep, trial.start, spec.env)()
             trial.step, trial.state = max(run.checkpoints.steps(), default=0), "begun"
             if not scoring_changes(run.config, trial.job.run.config):
@@ -93,10 +93,10 @@ def check(specs: Sequence[Spec], sweep: SweepFolder, learners: int, starts: dict
         spec = trial.spec
         if trial.job is None and spec.data.dataset and (trial.start or not spec.finetunes):
             key = (spec.comparison_group, id(spec.point), trial.start and trial.start.name)
-            with spec.node.blamed():
+            with spec.blamed():
                 trial.job = jobs[key] = jobs.get(key) or _planner(spec, sweep, trial.start, spec.env)()
         if trial.job and trial.to_run:
-            with spec.node.blamed():
+            with spec.blamed():
                 check_batch(trial.job.run.config, learners)
                 if (spec.method, spec.pixels) not in tried:
                     try_own_method(trial.job.run.config)

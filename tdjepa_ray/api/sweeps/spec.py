@@ -4,19 +4,22 @@ import hashlib
 import json
 import re
 from collections import defaultdict
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
+from tdjepa_ray.api.configuring import situation_of
 from tdjepa_ray.config.settings import FREE_ON_RESUME
 from tdjepa_ray.jobs import Asha
 from tdjepa_ray.methods import FINETUNE, method_class, own
 from tdjepa_ray.policy.prompting.rewards import Reward
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.sweeps.document import Node
-from tdjepa_ray.sweeps.grids import GridPoint
+from tdjepa_ray.sweeps.grids import GridPoint, taken_from
 from tdjepa_ray.sweeps.inputs import Input
+from tdjepa_ray.training.traits import traits_of
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Spec:
     env: str | None
     asha: Asha | None
     node: Node
+    keys: dict[str, Node]  # of its part of the file
     records_video: bool  # only a point's first seed does
     finetunes: bool = False
     start: Run | None = None  # otherwise, fine-tuning starts from the best trial of its dataset, input and method
@@ -59,7 +63,20 @@ class Spec:
     @property
     def explicit(self) -> dict[str, Any]:
         own = {"seed": self.seed} | ({} if self.finetunes else {"pixels": self.pixels})
-        return self.point.values | own | ({} if self.records_video else {"clip": False})
+        return self._equalised() | own | ({} if self.records_video else {"clip": False})
+
+    def _equalised(self) -> dict[str, Any]:
+        """`equal` goes by the defaults for this data. The name does not, since the data may not exist yet."""
+        point, situation = self.point, situation_of(self.preset, self.data.domain, self.pixels)
+        if not (point.like and self.data.dataset) or situation.paper:
+            return point.values
+        given = {key: point.values[key] for key in point.given}
+        return given | taken_from(point.like, self.method, replace(situation, data=traits_of(self.data.dataset)), given)
+
+    def blamed(self) -> AbstractContextManager[None]:
+        """For mistakes that only the data shows."""
+        options = {key: self.keys[key] for key in ("pixels", "env") if key in self.keys}
+        return self.node.blamed(self.point.given | options)
 
     @cached_property
     def name(self) -> str:

@@ -6,24 +6,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pydantic import NonNegativeInt
-
 from tdjepa_ray import domains
 from tdjepa_ray.api.configuring import situation_of
 from tdjepa_ray.api.sweeps.spec import Spec, rewards_apart, scored_apart
 from tdjepa_ray.config.presets import Situation
+from tdjepa_ray.jobs import Asha
 from tdjepa_ray.methods import FINETUNE, method_class, method_name, own
 from tdjepa_ray.policy.prompting.rewards import Reward
 from tdjepa_ray.runs.run import Run
 from tdjepa_ray.runs.sweep import Trial
 from tdjepa_ray.storage import Location
 from tdjepa_ray.sweeps.document import Node
-from tdjepa_ray.sweeps.file import SweepFile, SweepPart, relative_to
-from tdjepa_ray.sweeps.grids import MOST_TRIALS, GridPoint, Scope, asha_of, method_called, points
+from tdjepa_ray.sweeps.file import SweepFile
+from tdjepa_ray.sweeps.grids import GridPoint, Scope, method_called, points
 from tdjepa_ray.sweeps.inputs import Input, Inputs, name_of
+from tdjepa_ray.sweeps.schema import MOST_TRIALS, Block, Finetune, SweepPart, blocks_of
 
 _NO_ENV: Sequence[Node | None] = [None]
-_FINETUNE_KEYS = ("runs", "task", "reward", "env", "mode", "variant", "seeds", "set", "grid")
 
 
 class Names(NamedTuple):
@@ -83,88 +82,70 @@ def listed(specs: list[Spec]) -> list[Trial]:
 
 
 def _specs(part: SweepPart, inputs: Inputs, names: Names) -> Iterator[Spec]:
-    node = part.get("finetune")
-    tuning, datasets = node.entries(_FINETUNE_KEYS) if node else {}, inputs.of(part)
-    if not (datasets or "runs" in tuning):
+    tuning, datasets = part.finetune, inputs.of(part)
+    if not (datasets or (tuning and tuning.runs)):
         raise part.node.mistake("There are no `datasets`. Name their folders, or `collect` some.")
-    starts = []
+    best = {}
     for spec in _zero_shot(part, datasets, names):
-        starts.append(spec)
+        if spec.task is None:
+            best[spec.comparison_group] = spec
         yield spec
-    if node:
-        folder = part.folder_of("finetune")
-        runs = [_of_run(each, folder, inputs) for each in tuning["runs"].each()] if "runs" in tuning else []
-        best = {spec.comparison_group: spec for spec in starts if spec.task is None}
-        envs = tuning["env"].each() if "env" in tuning else part.each("env")
-        for start, env in itertools.product(runs or best.values(), envs or _NO_ENV):
-            yield from _finetuning(part, node, start, env, names._replace(datasets=names.datasets | set(inputs.all)))
+    if tuning:
+        runs = [_of_run(each, inputs) for each in tuning.runs]
+        for start, env in itertools.product(runs or best.values(), tuning.env or part.env or _NO_ENV):
+            yield from _finetuning(part, tuning, start, env, names._replace(datasets=names.datasets | set(inputs.all)))
 
 
 def _zero_shot(part: SweepPart, datasets: list[Input], names: Names) -> Iterator[Spec]:
-    methods = {}
-    for each in part.each("methods") or [Node("td-jepa", part.node.place)]:
-        methods[names.methods.get(each, each.text)] = each
-        if FINETUNE in methods:
-            raise each.mistake("Fine-tuning has a key of its own. Use `finetune:`.")
+    methods = {names.methods[each]: each for each in part.methods} or {"td-jepa": part.node}
+    if FINETUNE in methods:
+        raise methods[FINETUNE].mistake("Fine-tuning has a key of its own. Use `finetune:`.")
     known = {key: None for method in methods for key in method_class(method).settings_class.model_fields}
-    blocks = [(layer.keys[key], key == "grid") for layer in part.layers for key in ("set", "grid") if key in layer.keys]
-    preset_node = part.get("preset") or Node("small", part.node.place)
-    with preset_node.blamed():
-        preset = Situation(preset_node.text.lower()).preset
-    seeds = _seeds(part.get("seeds")) or [0]
-    rewards = tuple(_reward(each, part.folder_of("rewards")) for each in part.each("rewards"))
-    like = _equal_to(part.get("equal"), list(methods), names)
-    envs, search = part.each("env") or _NO_ENV, part.get("search")
-    for data, env, (method, node) in itertools.product(datasets, envs, methods.items()):
+    with (part.preset or part.node).blamed():
+        preset = Situation(part.preset.text.lower() if part.preset else "small").preset
+    seeds, rewards = list(dict.fromkeys(part.seeds or [0])), _rewards(part.rewards)
+    like = _equal_to(part.equal, list(methods), names)
+    asha = Asha(**part.search.asha.given) if part.search and part.search.asha else None
+    for data, env, (method, node) in itertools.product(datasets, part.env or _NO_ENV, methods.items()):
         only_frames = bool(data.dataset and "observation" not in data.dataset.manifest.columns)
-        for pixels in [each.to(bool) for each in part.each("pixels")] or [only_frames]:
+        for pixels in part.pixels or [only_frames]:
             scope = Scope(method, (method, data.name), names.datasets, known, names.methods.values())
             scope = scope if method_class(method).needs_reward else scope._replace(like=like)
-            with (part.get("equal") or node).blamed():
-                grid = points(blocks, search, scope, situation_of(preset, data.domain, pixels))
-            tasks = _tasks(part.get("tasks"), data, env, scope)
+            with (part.equal or node).blamed():
+                grid = points(blocks_of(*part.layers), part.search, scope, situation_of(preset, data.domain, pixels))
+            tasks = _tasks(part.tasks, data, env, scope)
             groups = [(tasks, rewards)]
             if method_class(method).needs_reward:
                 groups = _one_by_one(tasks or (() if rewards else _all_tasks(data, env)), rewards, node)
-            common = (env.text if env else None, asha_of(search), node)
+            common = (env.text if env else None, asha, node, part.node.entries())
             for point, (named, functions), seed in itertools.product(grid, groups, seeds):
                 yield Spec(
                     data, pixels, method, preset, point, seed, named, functions, *common, records_video=seed == seeds[0]
                 )
 
 
-def _finetuning(part: SweepPart, node: Node, start: Spec, env: Node | None, names: Names) -> Iterator[Spec]:
-    keys = node.entries()
-    blocks = [(Node({key: keys[key]}, node.place), True) for key in ("mode", "variant") if key in keys]
-    blocks += [(keys[key], key == "grid") for key in ("set", "grid") if key in keys]
+def _finetuning(part: SweepPart, tuning: Finetune, start: Spec, env: Node | None, names: Names) -> Iterator[Spec]:
+    node, keys = tuning.node, tuning.node.entries()
+    blocks = [Block(node.holding({key: keys[key]}), swept=True) for key in ("mode", "variant") if key in keys]
     fields = method_class(FINETUNE).settings_class.model_fields
     scope = Scope(FINETUNE, (start.method, start.data.name), names.datasets, fields, names.methods.values())
-    grid = points(blocks, None, scope, situation_of(start.preset, start.data.domain, start.pixels))
-    rewards = (
-        tuple(_reward(each, part.folder_of("finetune")) for each in keys["reward"].each()) if "reward" in keys else ()
-    )
-    tasks = _tasks(keys.get("task"), start.data, env, scope)
-    if "task" in keys and not (tasks or rewards):
+    grid = points(blocks + blocks_of(keys), None, scope, situation_of(start.preset, start.data.domain, start.pixels))
+    tasks, rewards = _tasks(tuning.task, start.data, env, scope), _rewards(tuning.reward)
+    if tuning.task and not (tasks or rewards):
         return  # the tasks are given by dataset, and none for this one
-    seeds = _seeds(keys.get("seeds") or part.get("seeds")) or [start.seed]
+    seeds = list(dict.fromkeys(tuning.seeds or part.seeds or [start.seed]))
+    start = replace(start, env=env.text if env else None, asha=None, node=node, keys=keys, finetunes=True)
     for point, (named, given), seed in itertools.product(grid, _one_by_one(tasks, rewards, node), seeds):
-        asked: dict[str, Any] = {
-            "point": point,
-            "seed": seed,
-            "tasks": named,
-            "rewards": given,
-            "env": env and env.text,
-        }
-        yield replace(start, **asked, asha=None, node=node, records_video=seed == seeds[0], finetunes=True)
+        yield replace(start, point=point, seed=seed, tasks=named, rewards=given, records_video=seed == seeds[0])
 
 
-def _of_run(node: Node, folder: Location, inputs: Inputs) -> Spec:
+def _of_run(node: Node, inputs: Inputs) -> Spec:
     with node.blamed():
-        run = Run.open(relative_to(folder, node.text))
+        run = Run.open(node.path())
         config, data = run.config, inputs.named(Location.of(run.config.data.location), node)
-    point, seed = GridPoint({}, frozenset(), config.settings), config.settings["seed"]
+    point, seed = GridPoint({}, frozenset(), config.settings, {}), config.settings["seed"]
     return Spec(
-        data, config.pixels, config.method, config.preset, point, seed, (), (), None, None, node, True, start=run
+        data, config.pixels, config.method, config.preset, point, seed, (), (), None, None, node, {}, True, start=run
     )
 
 
@@ -174,10 +155,6 @@ def _one_by_one(
     if not (tasks or rewards):
         raise node.mistake("These trials each learn one task. Name the tasks or the rewards.")
     return [*(((task,), ()) for task in tasks), *(((), (reward,)) for reward in rewards)]
-
-
-def _seeds(node: Node | None) -> list[int]:
-    return list(dict.fromkeys(each.to(NonNegativeInt) for each in node.each())) if node else []
 
 
 def _equal_to(node: Node | None, listed: list[str], names: Names) -> str | None:
@@ -192,17 +169,17 @@ def _equal_to(node: Node | None, listed: list[str], names: Names) -> str | None:
 
 def _methods(file: SweepFile) -> dict[Node, str]:
     methods = {}
-    folders = {each: part.folder_of("methods") for part in file.parts for each in part.each("methods")}
-    for each, folder in folders.items():
+    for each in dict.fromkeys(each for part in file.parts for each in part.methods):
         with each.blamed():
-            methods[each] = method_name(_beside(folder, each.text))
+            methods[each] = method_name(_code(each))
     return methods
 
 
 def _dataset_names(file: SweepFile) -> set[str]:
-    keys = [layer.keys for part in file.parts for layer in part.layers]
-    listed = [each.text for layer in keys if "datasets" in layer for each in layer["datasets"].each()]
-    collected = [name for layer in keys if "collect" in layer for name in layer["collect"].entries()]
+    """Also those that a later layer replaces, since an included file still has settings for them."""
+    layers = [layer for part in file.parts for layer in part.layers]
+    listed = [each.text for layer in layers if "datasets" in layer for each in layer["datasets"].each()]
+    collected = [name for layer in layers if "collect" in layer for name in layer["collect"].entries()]
     return {name_of(path) for path in (*listed, *collected)}
 
 
@@ -219,7 +196,7 @@ def _all_tasks(data: Input, env: Node | None) -> tuple[str, ...]:
 def _tasks(node: Node | None, data: Input, env: Node | None, scope: Scope) -> tuple[str, ...]:
     """One list for all datasets, or one for each."""
     if node and isinstance(node.value, dict):
-        by_name = Node({name_of(key): each for key, each in node.value.items()}, node.place)
+        by_name = node.holding({name_of(key): each for key, each in node.value.items()})
         node = by_name.entries(sorted(scope.datasets)).get(data.name)
     domain, tasks = _domain(data, env), []
     for each in node.each() if node else ():
@@ -228,12 +205,15 @@ def _tasks(node: Node | None, data: Input, env: Node | None, scope: Scope) -> tu
     return tuple(dict.fromkeys(tasks))
 
 
-def _reward(node: Node, folder: Location) -> Reward:
-    with node.blamed():
-        return Reward.of(_beside(folder, node.text))
+def _rewards(nodes: Sequence[Node]) -> tuple[Reward, ...]:
+    rewards = []
+    for node in nodes:
+        with node.blamed():
+            rewards.append(Reward.of(_code(node)))
+    return tuple(rewards)
 
 
-def _beside(folder: Location, text: str) -> str:
-    """In FILE.py:NAME, the file is relative to the sweep file's `folder`."""
-    file, colon, name = text.rpartition(":")
-    return f"{relative_to(folder, file)}:{name}" if colon and file.endswith(".py") else text
+def _code(node: Node) -> str:
+    """In FILE.py:NAME, the file is relative to the sweep file."""
+    file, colon, name = node.text.rpartition(":")
+    return f"{node.path(file)}:{name}" if colon and file.endswith(".py") else node.text

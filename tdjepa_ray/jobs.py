@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tdjepa_ray.config.settings import Settings
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.errors import check_count
@@ -52,17 +53,26 @@ class Job:
     initial: bytes | None = None  # the weights that a new fine-tuning run starts with
 
     @property
+    def settings(self) -> Settings:
+        return self.run.config.typed_settings()
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The transitions in each episode that the run trains on."""
+        return self.dataset.lengths(self.settings.episodes)
+
+    @property
     def labeller(self) -> Labeller | None:
         method = method_class(self.run.config.method)
         return Labeller(self.tasks, method.shifts_reward) if method.needs_reward else None
 
     @property
     def evaluates(self) -> bool:
-        return bool(self.tasks.domain and self.tasks.names and self.run.config.settings["eval_every"])
+        return bool(self.tasks.domain and self.tasks.names and self.settings.eval_every)
 
     @property
     def online(self) -> bool:
-        return self.run.config.settings.get("mode") == "online"
+        return self.run.config.online
 
 
 @dataclass

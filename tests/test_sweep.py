@@ -75,7 +75,7 @@ def test_a_dataset_is_read_once_and_asha_stops_the_worse_trials(write, tmp_path,
     (tmp_path / "counting.py").write_text(
         "import os\n"
         "def speed(batch):\n"
-        "    if 'load' in open('/proc/self/cmdline').read() or 'Map' in open('/proc/self/cmdline').read():\n"
+        "    if 'ReadShards' in open('/proc/self/cmdline').read():\n"
         f"        open({str(tmp_path / 'reads')!r}, 'a').write('x')\n"
         "    return batch['observation'][:, 8]\n"
     )

@@ -1,7 +1,5 @@
 """`tdjepa eval`."""
 
-import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
@@ -19,9 +17,11 @@ from tdjepa_ray.policy.tasks import Names, Tasks
 from tdjepa_ray.policy.trained import load
 from tdjepa_ray.runs.logs import Line, encode_lines
 from tdjepa_ray.runs.run import Run
+from tdjepa_ray.runtime.cluster.address import has_cluster
 from tdjepa_ray.storage import Where
 
-Ask = Callable[[str, Sequence[tuple[Any, ...]]], list[Any]]  # an evaluator's method, and the arguments of each call
+# Takes a method of the evaluator, and the further arguments of each call.
+Ask = Callable[[Callable[..., Any], Sequence[tuple[Any, ...]]], list[Any]]
 
 
 def evaluate(
@@ -87,14 +87,15 @@ def evaluate(
 
     groups = evaluator.groups
     with _evaluating(evaluator, opened.name, step, weights, address) as ask:
-        line = summarise(step, joined(ask("score", [(group,) for group in groups])))
-        [recorded] = ask("record_video", [(None,)]) if video else [None]
+        line = summarise(step, joined(ask(Evaluator.score, [(group,) for group in groups])))
+        [recorded] = ask(Evaluator.record_video, [(None,)]) if video else [None]
         for way in ways:
-            line[way] = summarise(step, joined(ask("improved", [(task, way) for task in evaluator.labels])))
+            line[way] = summarise(step, joined(ask(Evaluator.improved, [(task, way) for task in evaluator.labels])))
             if not (asked.chosen or env or inference):  # then they are comparable with the run's own scores
                 opened.improved_file(way, step).write(encode_lines([line[way]]))
         if search is not None:
-            found, scores = map(joined, zip(*ask("search", [(group, search) for group in groups]), strict=True))
+            searched = ask(Evaluator.search, [(group, search) for group in groups])
+            found, scores = map(joined, zip(*searched, strict=True))
             vectors = {task: z.tolist() for task, z in found.items()}
             line["search"] = summarise(step, scores) | {"searched_episodes": search // ROUND * ROUND, "z": vectors}
     line |= {"score_name": asked.score_name, "self_collected": config.data.source.self_collected}
@@ -108,10 +109,9 @@ def evaluate(
 
 @contextmanager
 def _evaluating(evaluator: Evaluator, name: str, step: int, weights: bytes, address: str | None) -> Iterator[Ask]:
-    connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    if len(evaluator.groups) == 1 and not (connected or address or os.environ.get("RAY_ADDRESS")):
+    if len(evaluator.groups) == 1 and not has_cluster(address):
         with one_thread():  # starting a cluster for one batch would take longer than the batch
-            yield lambda method, calls: [getattr(evaluator, method)(step, weights, *each) for each in calls]
+            yield lambda method, calls: [method(evaluator, step, weights, *each) for each in calls]
         return
 
     from tdjepa_ray.runtime.cluster.connection import connect

@@ -104,7 +104,7 @@ def plan_finetuning(
     if not (stored or force):
         _check_system(start.config.data, dataset)
     config, tasks = plan_tasks(config, dataset, task, rewards, env)
-    if config.settings["mode"] == "online" and tasks.domain is None:
+    if config.online and tasks.domain is None:
         raise UserError(f"Online fine-tuning needs an environment. {tasks.absence}")
     refuse_other_training(folder, config)
     is_new = not (stored and stored.checkpoints.steps())
@@ -190,10 +190,9 @@ def _new(agent: TrainedAgent, origin: Start, dataset: Dataset, explicit: Mapping
     other_data = {} if data.content_hash == before.data.content_hash else {"episodes": None}
     situation = situation_of(before.preset, before.data.source.domain, before.pixels)
     settings = Finetune.settings_after(agent.network, situation, other_data | dict(explicit))
-    dataset.lengths(settings["episodes"])
     # The actor's outputs keep their meaning only within the bounds and levels that it was trained with.
     data = data.model_copy(update=before.data.model_dump(include={"action_low", "action_high", "action_levels"}))
-    return RunConfig(
+    config = RunConfig(
         method=FINETUNE,
         preset=before.preset,
         settings=settings,
@@ -203,21 +202,23 @@ def _new(agent: TrainedAgent, origin: Start, dataset: Dataset, explicit: Mapping
         start=origin,
         versions=installed_versions(),
     )
+    dataset.lengths(config.typed_settings().episodes)
+    return config
 
 
 def _initial_weights(config: RunConfig, agent: TrainedAgent, tasks: Tasks) -> bytes:
     """z is what a zero-shot evaluation with this seed infers. From scratch it is random."""
     assert isinstance(agent.network, ZeroShotAgent)
-    settings = config.typed_settings()
+    settings = config.finetune_settings()
     [(name, reward)] = tasks.rewards(agent.sample).items()
     if reward.max() <= 0:
         raise UserError(
             f"The reward {name} is at most {reward.max():g}, and the critic is scaled by its largest value. "
             "Add a constant that makes it positive somewhere."
         )
-    if config.settings["variant"] == "scratch":
+    if settings.variant == "scratch":
         generator = torch.Generator().manual_seed(derive_seed(settings.seed, "z"))
-        z = project(torch.randn(config.settings["task_size"], generator=generator))
+        z = project(torch.randn(settings.task_size, generator=generator))
     else:
         z = torch.from_numpy(agent.infer(name, reward, settings.seed))
     weights = Finetune(settings, *config.network_sizes).inheritance(agent.network)

@@ -17,7 +17,6 @@ from tdjepa_ray.runs.run import Run
 from tdjepa_ray.training.health import alarms
 
 logger = logging.getLogger(__name__)
-_FROM_THE_DATA = ("steps", "discount", "actor", "bc_weight")
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class TrainResult:
 
 def carry_out(job: Job, request: Request, address: str | None, on_gpu: Callable[[], Job] | None = None) -> TrainResult:
     """The caller holds the run's folder. `on_gpu` gives the job to do instead if the learners get GPUs."""
-    if job.tasks.domain is None and job.run.config.settings["eval_every"]:
+    if job.tasks.domain is None and job.settings.eval_every:
         logger.warning("The run will not be evaluated. %s", job.tasks.absence)
     check_batch(job.run.config, request.learners)
     check_rendering(job.run.config, job.tasks)
@@ -54,21 +53,22 @@ def carry_out(job: Job, request: Request, address: str | None, on_gpu: Callable[
             job = on_gpu()
             logger.info("The cluster has a GPU, so the preset is %s.", job.run.config.preset)
             check_batch(job.run.config, request.learners)
-        chosen = ", ".join(f"{key}={job.run.config.settings[key]}" for key in _FROM_THE_DATA)
+        s = job.settings
+        chosen = f"steps={s.steps}, discount={s.discount}, actor={s.actor}, bc_weight={s.bc_weight}"
         logger.info("Training %s at %s, with %s.", own.short_name(job.run.config.method), job.run.config.preset, chosen)
         driver.train(job, request)
     return _conclude(job)
 
 
 def check_batch(config: RunConfig, learners: int) -> None:
-    if (size := config.settings["batch_size"]) % learners:
+    if (size := config.typed_settings().batch_size) % learners:
         raise UserError(f"--learners {learners} cannot share a batch_size of {size}. Choose a number that divides it.")
 
 
 def check_rendering(config: RunConfig, tasks: Tasks) -> None:
     """Before the data is loaded, which may take minutes."""
     shape, _ = config.network_sizes
-    simulates = config.settings["eval_every"] or config.settings.get("mode") == "online"
+    simulates = config.typed_settings().eval_every or config.online
     if tasks.domain and simulates and not isinstance(shape, int):
         if tasks.domain.physics_size and shape[0] != shape[1]:
             raise UserError(f"The data's frames are {shape[0]}×{shape[1]}, and {tasks.domain.name} draws square ones.")
@@ -78,12 +78,12 @@ def check_rendering(config: RunConfig, tasks: Tasks) -> None:
 
 def _conclude(job: Job) -> TrainResult:
     run, tasks = job.run, job.tasks
-    step, evaluations = run.config.settings["steps"], {line["step"]: line for line in run.evaluations.read()}
+    step, evaluations = job.settings.steps, {line["step"]: line for line in run.evaluations.read()}
     last, clip, scores = evaluations.get(step), run.clip_file(step), {}
     if last and tasks.domain:  # its tasks may be those of an earlier command
         named = [name for name in last["tasks"] if name in tasks.domain.tasks and name not in tasks.own]
         tasks = replace(tasks, named=named)
-        scores = tasks.data_scores(run.sample(), float(job.dataset.lengths(run.config.settings["episodes"]).mean()))
+        scores = tasks.data_scores(run.sample(), float(job.lengths.mean()))
     metrics = run.metrics.read()
     return TrainResult(
         run=str(run.folder),
@@ -99,10 +99,10 @@ def _conclude(job: Job) -> TrainResult:
         first_evaluation=evaluations.get(0),
         collected=str(run.collected) if job.online else None,
         prediction=_prediction(run),
-        warnings=list(alarms(run.config.typed_settings(), metrics, list(evaluations.values())).values()),
+        warnings=list(alarms(job.settings, metrics, list(evaluations.values())).values()),
     )
 
 
 def _prediction(run: Run) -> dict[str, Any] | None:
-    file = stored.model_file(run, run.config.settings["steps"])
+    file = stored.model_file(run, run.config.typed_settings().steps)
     return accuracy(stored.read_model(file), run.config) if file.exists() else None

@@ -1,5 +1,7 @@
 """`config.json`: all that a run was made from, resolved."""
 
+import json
+from functools import lru_cache
 from typing import Any, Literal
 
 import pydantic
@@ -9,8 +11,9 @@ from tdjepa_ray.datasets.actions import Bounds, Levels, unit_levels
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.manifest import DomainName, Frozen, Origin
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.methods import method_class, own
+from tdjepa_ray.methods import FINETUNE, method_class, own
 from tdjepa_ray.methods.choices import ActionShape, Choices
+from tdjepa_ray.methods.finetune import FinetuneSettings
 from tdjepa_ray.versions import check_format_version
 
 FORMAT_VERSION = 1
@@ -70,7 +73,7 @@ class RunConfig(Frozen):
     version: int = FORMAT_VERSION
     method: str
     preset: str
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # as stored, so that a report needs no method's code. All else reads `typed_settings`.
     tasks: list[str] | None  # those that were named; otherwise all of the domain's
     rewards: dict[str, str] = pydantic.Field(default_factory=dict)  # the source of each that is the user's own
     env: DomainName | None = None  # where it is evaluated, if not in the data's domain
@@ -90,7 +93,16 @@ class RunConfig(Frozen):
         return super().__getstate__() | {"own_method": own.KNOWN.get(self.method)}
 
     def typed_settings(self) -> Settings:
-        return method_class(self.method).settings_class.checked(self.settings)
+        return _validated(method_class(self.method).settings_class, json.dumps(self.settings))
+
+    def finetune_settings(self) -> FinetuneSettings:
+        settings = self.typed_settings()
+        assert isinstance(settings, FinetuneSettings)
+        return settings
+
+    def with_settings(self, **changes: Any) -> RunConfig:
+        """The values are given as they are to be stored."""
+        return self.model_copy(update={"settings": self.settings | changes})
 
     def inferring(self, inference: str | None) -> RunConfig:
         """With another value of that setting, which only matters once the weights are there."""
@@ -98,11 +110,15 @@ class RunConfig(Frozen):
             return self
         if method_class(self.method).needs_reward:
             raise UserError(f"{self.method} is not zero-shot, so it infers no z. Leave out --inference.")
-        return self.model_copy(update={"settings": self.settings | {"inference": inference}})
+        return self.with_settings(inference=inference)
 
     @property
     def pixels(self) -> bool:
         return self.settings.get("pixels", False)
+
+    @property
+    def online(self) -> bool:
+        return self.method == FINETUNE and self.finetune_settings().mode == "online"
 
     @property
     def network_sizes(self) -> tuple[int | tuple[int, int], ActionShape]:
@@ -121,3 +137,9 @@ class RunConfig(Frozen):
         """Of what a learner keeps for one row: a frame or a state."""
         shape, _ = self.network_sizes
         return (shape,) if isinstance(shape, int) else (*shape, 3)
+
+
+@lru_cache(maxsize=1024)
+def _validated(kind: type[Settings], stored: str) -> Settings:
+    """Once in a process. A cache on the configuration itself would go stale in its copies."""
+    return kind.checked(json.loads(stored))

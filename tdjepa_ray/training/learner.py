@@ -1,4 +1,4 @@
-"""The training loop, as a plain object. It reads and writes no file: what is to be stored, it returns."""
+"""A run's learner, as a plain object. It reads and writes no file: what is to be stored, it returns."""
 
 import copy
 import math
@@ -13,7 +13,7 @@ import torch
 
 from tdjepa_ray.datasets.actions import to_unit_range
 from tdjepa_ray.datasets.manifest import Statistics
-from tdjepa_ray.errors import TdjepaError, UserError
+from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import method_class
 from tdjepa_ray.methods.agent import Batch
 from tdjepa_ray.methods.finetune import Finetune
@@ -24,16 +24,13 @@ from tdjepa_ray.runs.config import RunConfig
 from tdjepa_ray.runs.logs import Line
 from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.training.acceleration import accelerate, compiling_pays
+from tdjepa_ray.training.base_learner import BaseLearner
 from tdjepa_ray.training.diagnostics import feature_ranks, held_out_errors
 from tdjepa_ray.training.replay.buffer import ReplayBuffer, Store
 from tdjepa_ray.training.replay.feed import HostFeed
 from tdjepa_ray.training.replay.layout import Layout
 from tdjepa_ray.training.replay.recent import MixedBuffer, Piece, Ring, ring_rows
 from tdjepa_ray.training.update import Update
-
-
-class Diverged(TdjepaError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ class Report:
     checkpoint: dict[str, bytes] | None = None
 
 
-class Learner:
+class Learner(BaseLearner):
     """Make it, `fill` it with what its layout holds, `start` it, then `advance` it to the end.
 
     Whenever it has reached a multiple of a window's period, fill in the next segment before it advances again.
@@ -59,16 +56,13 @@ class Learner:
         agent = method_class(config.method).fresh(self.settings, *config.network_sizes, derive_seed(seed, "weights"))
         if self.settings.standardise and observations and isinstance(agent.see, Standardiser):
             agent.see.fit(torch.tensor(observations.mean), torch.tensor(observations.deviation))
-        self._drawer = copy.deepcopy(agent) if layout.kind == "host" else agent
-        self.agent = agent.to(device)
-        self.generator = torch.Generator(where).manual_seed(derive_seed(seed, "batches"))
+        self._sampling_agent = copy.deepcopy(agent) if layout.kind == "host" else agent
         online = range(layout.rows, layout.rows + ring_rows(self.settings))
-        self.store = Store(online.stop, config.stored_shape, agent.action_size, where)
+        super().__init__(agent.to(device), Store(online.stop, config.stored_shape, agent.action_size, where), seed)
         self._ring = Ring(online, agent.settings.online_size) if online else None
         fragments = layout.places * max(len(segment.fragments) for segment in layout.segments) + len(online) // 2
         self.buffer = self._new_buffer(self.generator, fragments, MixedBuffer if online else ReplayBuffer)
         self._largest_reward = 0.0
-        self.step = 0
         self._turns = range(0)
         self._feed: HostFeed | None = None
         self._held_out: ReplayBuffer | None = None
@@ -77,8 +71,7 @@ class Learner:
         self._seconds_per_update = math.inf
 
     def fill(self, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
-        action = torch.from_numpy(to_unit_range(columns["action"], self.config.data.action_bounds))
-        self.store.fill(rows, {**columns, "action": self.agent.choices.encode(action).numpy()})
+        self._store(rows, {**columns, "action": to_unit_range(columns["action"], self.config.data.action_bounds)})
         self._largest_reward = float(np.max(columns.get("reward", 0), initial=self._largest_reward))
 
     def add(self, pieces: Iterable[Piece]) -> None:
@@ -100,7 +93,7 @@ class Learner:
         if load := self.layout.held_out_load:
             self._held_out = self._new_buffer(torch.Generator(self.generator.device), len(load.segment.fragments))
             self._held_out.draw_from(load.segment.fragments.moved(load.row))
-        self.update = Update(self.agent, self._way_to_render(), self.generator)
+        self.update = Update(self.agent, self._batch_source(), self.generator)
         # The proof runs on the initial weights. Trained ones have gradients near zero, which rounding would swamp.
         asked = self.settings.compile
         compiled = on_gpu and compiling_pays(self.settings) if asked is None else asked
@@ -123,14 +116,8 @@ class Learner:
         count = int(least(min(until_due, max(1, int(seconds / self._seconds_per_update)))))
         self._follow_window()
         began = time.perf_counter()
-        for _ in self._feed.batches(count) if self._feed else range(count):
-            self.run_update()
-        self.step += count
-        sums = self.update.metric_sums.tolist()  # the only wait for the device
+        self._run_updates(self._feed.batches(count) if self._feed else range(count))
         self._seconds_per_update = (time.perf_counter() - began) / count
-        for name, total in zip(self.update.metric_names, sums, strict=True):
-            if not math.isfinite(total):
-                raise Diverged(f"The loss term {name!r} is not finite at step {self.step} or just before")
         return self._report()
 
     def checkpoint(self) -> dict[str, bytes]:
@@ -150,11 +137,11 @@ class Learner:
     def _new_buffer(self, generator: torch.Generator, fragments: int, kind: type = ReplayBuffer) -> ReplayBuffer:
         return kind(self.store, generator, fragments, self.agent.horizon, self.settings.stack)
 
-    def _way_to_render(self) -> Callable[[], Batch]:
+    def _batch_source(self) -> Callable[[], Batch]:
         if self.layout.kind != "host":
             return partial(self.agent.new_batch, self.buffer)
         drawn_from = self.generator.get_state()
-        feed = self._feed = HostFeed(self._drawer, self.buffer, self.agent.device)
+        feed = self._feed = HostFeed(self._sampling_agent, self.buffer, self.agent.device)
         self.generator.set_state(drawn_from)
         return lambda: feed.batch
 
@@ -176,12 +163,8 @@ class Learner:
         checkpoint = self.checkpoint() if due(self.settings.checkpoint_every) else None
         snapshot = None
         if self.settings.eval_every and due(self.settings.eval_every):
-            snapshot = checkpoint[WEIGHTS] if checkpoint else self._snapshot()
+            snapshot = checkpoint[WEIGHTS] if checkpoint else self.weights()
         return Report(self.step, metrics, snapshot, checkpoint)
-
-    def _snapshot(self) -> bytes:
-        self._check_finite(weights := self.agent.weights())
-        return safetensors.torch.save(weights)
 
     def _metrics_line(self) -> Line:
         means = (self.update.metric_sums / (self.step - self._logged_at)).tolist()
@@ -190,7 +173,7 @@ class Learner:
         self._logged_at, self._timed_since = self.step, (self.step, now)
         line = {"step": self.step, "time": time.time(), "updates_per_second": (self.step - since_step) / (now - since)}
         line |= dict(zip(self.update.metric_names, means, strict=True)) | feature_ranks(self.agent, self.buffer)
-        return line | (held_out_errors(self.agent, self._held_out, self._drawer) if self._held_out else {})
+        return line | (held_out_errors(self.agent, self._held_out, self._sampling_agent) if self._held_out else {})
 
     def _restore(self, state: Mapping[str, torch.Tensor]) -> None:
         self._logged_at = int(state["window_start"])
@@ -202,8 +185,3 @@ class Learner:
             ) from None
         if not same_stream:
             self.generator.manual_seed(derive_seed(self.settings.seed, "batches", self.step))
-
-    def _check_finite(self, tensors: Mapping[str, torch.Tensor]) -> None:
-        for name, tensor in tensors.items():
-            if not tensor.isfinite().all():
-                raise Diverged(f"The values of {name} are not finite at step {self.step}")

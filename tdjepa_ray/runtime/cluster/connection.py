@@ -1,51 +1,39 @@
 """Connecting to Ray, and getting results from it."""
 
 import logging
-import os
 import re
-import secrets
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
 import ray
-from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
+from ray.exceptions import RayTaskError
 
 from tdjepa_ray.errors import TdjepaError, UserError
+from tdjepa_ray.runtime.cluster.address import is_connected, named_address
 from tdjepa_ray.runtime.cluster.private_cluster import private_cluster
+from tdjepa_ray.runtime.cluster.ray_internals import without_worker_logs
 from tdjepa_ray.runtime.cluster.signals import exit_on_sigterm
 
 logger = logging.getLogger(__name__)
-ACTOR_DEATHS = (RayActorError, OutOfMemoryError, NodeDiedError, ObjectLostError)
-MOST_RESTARTS = 3  # in a row, without progress in between
 
 
 @contextmanager
 def connect(address: str | None = None, dashboard: bool = False) -> Iterator[None]:
     """Use this process's Ray if it has one, or the cluster at `address` or RAY_ADDRESS, or else a private one."""
-    if ray.is_initialized():
+    if is_connected():
         yield
         return
-    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    address = named_address(address) or "local"
     with ExitStack() as stack:
         stack.enter_context(_quiet())
         stack.enter_context(exit_on_sigterm())  # outside, to put back the handler that `ray.init` replaces
         stack.enter_context(private_cluster(dashboard) if address == "local" else _joined(address, dashboard))
         stack.enter_context(exit_on_sigterm())
         yield
-
-
-def actor_name(role: str, owner: str) -> str:
-    """For the dashboard. Names must be unique, and a dead actor may still hold its own."""
-    return ray_name(f"{role} of {owner} #{secrets.token_hex(3)}")
-
-
-def ray_name(text: str) -> str:
-    """Ray takes only ASCII in the names of tasks, actors and datasets, and in the labels of metrics."""
-    return text.encode("ascii", "backslashreplace").decode()
 
 
 def get(reference: ray.ObjectRef) -> Any:
@@ -66,19 +54,6 @@ def own_errors() -> Iterator[None]:
                 f"Ray's workers cannot import {missing[1]}. Install it on every node, or ship it with the job."
             ) from None
         raise
-
-
-def retry(work: Callable[[], None], who: str, done: Callable[[], int], unit: str) -> None:
-    """Call `work` again whenever one of its actors dies, unless that keeps happening with no more `done`."""
-    deaths, died_at = 0, -1
-    while True:
-        try:
-            return work()
-        except ACTOR_DEATHS as error:
-            deaths, died_at = deaths + 1 if done() == died_at else 1, done()
-            if deaths > MOST_RESTARTS:
-                raise TdjepaError(f"{who} died {deaths} times in a row. Ray says: {error}") from None
-            logger.warning("%s died. Starting another, from the %d %s that are saved.", who, died_at, unit)
 
 
 def try_cluster(address: str | None) -> dict[str, float]:
@@ -112,10 +87,10 @@ def _joined(address: str, dashboard: bool) -> Iterator[None]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Ray's messages stay in its own log files. It would print some on standard output, which may hold JSON."""
+    """Ray's messages stay in its own log files."""
     ray_logger = logging.getLogger("ray")
     with (
-        mock.patch.object(ray._private.worker, "_worker_logs_enabled", False),
+        without_worker_logs(),
         mock.patch.object(ray_logger, "handlers", []),
         mock.patch.object(ray_logger, "level", logging.CRITICAL),
     ):

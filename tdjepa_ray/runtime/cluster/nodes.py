@@ -8,6 +8,7 @@ from pathlib import Path
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from tdjepa_ray.runtime.cluster.ray_internals import autoscaler_node_groups
 from tdjepa_ray.storage import Location
 
 _UNLIMITED = 1000  # nodes of a kind
@@ -26,9 +27,8 @@ Nodes = Sequence[NodeKind]
 def possible_nodes() -> list[NodeKind]:
     """The cluster at its largest."""
     running = Counter((node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0)) for node in _alive())
-    config = ray._private.state.state.get_cluster_config()
     allowed: Counter[tuple[float, float]] = Counter()
-    for kind in config.node_group_configs if config else ():
+    for kind in autoscaler_node_groups():
         count = _UNLIMITED if kind.max_count < 0 else kind.max_count
         if kind.resources:  # a list of one's own machines declares none
             allowed[kind.resources.get("CPU", 0), kind.resources.get("GPU", 0)] += count

@@ -10,14 +10,12 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from unittest import mock
 
 import psutil
 import ray
-from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 from tdjepa_ray.errors import TdjepaError
+from tdjepa_ray.runtime.cluster.ray_internals import container_cpus, init_on_loopback, reload_authentication
 
 logger = logging.getLogger(__name__)
 
@@ -39,11 +37,11 @@ def private_cluster(dashboard: bool) -> Iterator[None]:
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         token = home / "token"
         token.write_text(secrets.token_hex(32))
-        stack.callback(_reload_authentication)
+        stack.callback(reload_authentication)
         authentication = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(token), "RAY_AUTH_TOKEN": None}
         # Ray Data would start an actor just to gather usage statistics.
         stack.enter_context(environment(authentication | {"RAY_USAGE_STATS_ENABLED": "0"}))
-        _reload_authentication()
+        reload_authentication()
 
         others = set(psutil.Process().children())
         ours: list[psutil.Process] = []
@@ -66,26 +64,24 @@ def _start(home: Path, dashboard: bool) -> str | None:
     for_ray = {
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),  # `pip install --user` packages would vanish with HOME
-        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # every port on loopback
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # every port on loopback
     }
-    # This process read that last variable when it imported Ray.
-    with environment(for_ray), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
-        context = ray.init(
-            address="local",
+    with environment(for_ray):
+        context = init_on_loopback(
+            # Ray keeps an idle worker only for a free CPU, so a window would start a process for every segment.
+            _SYSTEM_CONFIG | {"num_workers_soft_limit": max(1, usable_cpus() - 1)},
             num_cpus=usable_cpus(),
             include_dashboard=dashboard,
             configure_logging=False,
             log_to_driver=False,
             runtime_env={"env_vars": for_workers},
-            # Ray keeps an idle worker only for a free CPU, so a window would start a process for every segment.
-            _system_config=_SYSTEM_CONFIG | {"num_workers_soft_limit": max(1, usable_cpus() - 1)},
         )
     return context.dashboard_url
 
 
 def usable_cpus() -> int:
     """Ray heeds a container's limit, but not `taskset` or a batch scheduler's binding."""
-    limit = max(1, int(ray._private.utils.get_num_cpus()))
+    limit = container_cpus()
     return min(limit, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else limit
 
 
@@ -111,11 +107,6 @@ def _is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False
-
-
-def _reload_authentication() -> None:
-    Config.initialize("")
-    AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager

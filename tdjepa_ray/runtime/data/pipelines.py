@@ -1,11 +1,9 @@
-"""Running work through Ray Data, and the pipeline that writes a dataset's shards."""
+"""The Ray Data pipeline that makes a dataset's shards."""
 
-import logging
-import os
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import ray
@@ -13,11 +11,10 @@ import ray.data
 
 from tdjepa_ray import progress
 from tdjepa_ray.datasets.writer import DatasetWriter, WriteJob
-from tdjepa_ray.runtime.cluster.connection import own_errors, ray_name
 from tdjepa_ray.runtime.cluster.nodes import seeing
 from tdjepa_ray.runtime.cluster.placement import cluster_cpus, keep_to_own_gpu, reserve
-
-Blocks = Generator[tuple[ray.ObjectRef, int]]  # each table, and its number of rows
+from tdjepa_ray.runtime.cluster.ray_internals import map_without_restarts
+from tdjepa_ray.runtime.data.streaming import quiet, stream
 
 
 @dataclass(frozen=True)
@@ -35,10 +32,10 @@ def write_shards(writer: DatasetWriter, label: str, actors: Actors | None = None
     nodes = seeing(writer.recipe.reads)
     with reserve([{"CPU": 1, "GPU": actors.gpus if actors else 0}], nodes):
         pass  # Ray Data would wait for a free CPU in silence
-    encode = partial(_encode, jobs, set(writer.summaries))
+    pipeline = _encoding(jobs, set(writer.summaries), actors, nodes)
     with (
         progress.track(label, "episodes", writer.recipe.episodes, writer.episodes_written) as report,
-        closing(blocks(f"write-{writer.folder.name}", encode, len(jobs), 1, actors, nodes=nodes)) as tables,
+        closing(stream(f"write-{writer.folder.name}", pipeline)) as tables,
     ):
         for block, _ in tables:
             for shard in ray.get(block).to_pylist():
@@ -46,81 +43,29 @@ def write_shards(writer: DatasetWriter, label: str, actors: Actors | None = None
                 report(writer.episodes_written, "")
 
 
-def _encode(jobs: list[WriteJob], done: set[int], number: int) -> Iterator[pa.Table]:
-    for index, content in jobs[number].encoded(done):
-        yield pa.table({"index": [index], "content": pa.array([content], pa.large_binary())})
+@quiet()
+def _encoding(
+    jobs: list[WriteJob], done: set[int], actors: Actors | None, nodes: dict[str, str] | None
+) -> ray.data.Dataset:
+    """The files that are not `done`, from tasks, or from actors that each keep one copy of the jobs."""
 
-
-def blocks(
-    name: str,
-    make: Callable[[int], Iterator[pa.Table]],
-    count: int,
-    cpus: int,
-    actors: Actors | None = None,
-    most: int | None = None,
-    nodes: dict[str, str] | None = None,
-) -> Blocks:
-    """Run `make` on each number below `count`, in parallel: in tasks, or in actors that each keep one copy of it.
-
-    At `most` that many tasks run at once; by default, one for each CPU. `nodes` is a label selector.
-    """
-
-    def shard(batch: pa.Table) -> Iterator[pa.Table]:
+    def encode(batch: pa.Table) -> Iterator[pa.Table]:
         for number in batch["item"].to_pylist():
-            yield from make(number)
+            for index, content in jobs[number].encoded(done):
+                yield pa.table({"index": [index], "content": pa.array([content], pa.large_binary())})
 
-    class Shard:
+    class Encode:
         def __init__(self) -> None:
             keep_to_own_gpu()
 
         def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
-            yield from shard(batch)
+            yield from encode(batch)
 
-    with _quiet(), own_errors():
-        # Unlike `range` and `read_parquet`, this source needs no task or actor of its own, and so no CPU.
-        numbers = ray.data.from_items(list(range(count)), override_num_blocks=count)
-        context = numbers.context
-        context.enable_progress_bars = context.print_on_execution_start = False
-        context.raise_original_map_exception = True
-        # `map_batches` wraps this, and deprecates `max_restarts` with nothing in its place.
-        stage = partial(
-            numbers.map_batches_internal,
-            batch_size=1,
-            batch_format="pyarrow",
-            num_cpus=cpus,
-            label_selector=nodes or None,
-        )
-        if actors is None:
-            tables = stage(shard, compute=ray.data.TaskPoolStrategy(size=min(count, most or cluster_cpus())))
-        else:
-            # A job may take minutes, and must not queue behind one actor while another is idle.
-            pool = ray.data.ActorPoolStrategy(size=min(count, actors.count), max_tasks_in_flight_per_actor=1)
-            # Ray's own restarts have no limit, and it prints an error about them at each start.
-            tables = stage(Shard, compute=pool, num_gpus=actors.gpus, max_restarts=0)
-        tables.set_name(ray_name(name))
-        # Ray keeps the metrics of every id for good, and a window runs a pipeline for each segment.
-        tables._set_uuid(f"{ray.get_runtime_context().get_job_id()}-{os.getpid()}")
-        # The public iterator stops only once it is collected as garbage, and until then its actors hold their CPUs.
-        bundles, _, executor = tables._execute_to_iterator(capture_executor=False)
-        try:
-            for bundle in bundles:
-                yield from zip(bundle.block_refs, (each.num_rows or 0 for each in bundle.metadata), strict=True)
-        finally:
-            if executor:
-                executor.shutdown(force=True)
-
-
-def warm_up() -> None:
-    """Start Ray Data's own actors and a worker, which the first pipeline would otherwise wait for."""
-    list(blocks("warm-up", lambda _: iter(()), 1, 0))
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Ray Data's messages still reach its log file."""
-    consoles = [handler for handler in logging.getLogger("ray.data").handlers if handler.name == "console"]
-    with ExitStack() as stack:
-        for console in consoles:
-            console.addFilter(mute := lambda record: False)
-            stack.callback(console.removeFilter, mute)
-        yield
+    # Unlike `range`, this source needs no task of its own, and so no CPU.
+    numbers = ray.data.from_items(list(range(len(jobs))), override_num_blocks=len(jobs))
+    options: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow", "num_cpus": 1, "label_selector": nodes}
+    if actors is None:
+        return numbers.map_batches(encode, compute=ray.data.TaskPoolStrategy(size=cluster_cpus()), **options)
+    # A job may take minutes, and must not queue behind one actor while another is idle.
+    pool = ray.data.ActorPoolStrategy(size=min(len(jobs), actors.count), max_tasks_in_flight_per_actor=1)
+    return map_without_restarts(numbers, Encode, compute=pool, num_gpus=actors.gpus, **options)

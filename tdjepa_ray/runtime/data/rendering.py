@@ -7,7 +7,8 @@ import ray
 
 from tdjepa_ray.datasets.writer import DatasetWriter
 from tdjepa_ray.domains.rendering.cameras import renders_on_gpu
-from tdjepa_ray.runtime.cluster.connection import get, retry
+from tdjepa_ray.runtime.cluster.actors import retry
+from tdjepa_ray.runtime.cluster.connection import get
 from tdjepa_ray.runtime.cluster.placement import cluster_cpus, free_gpus, reserve
 from tdjepa_ray.runtime.data.pipelines import Actors, write_shards
 

@@ -8,8 +8,6 @@ import psutil
 import pyarrow as pa
 import ray
 import torch
-from ray._common.utils import get_system_memory
-from ray._private.utils import estimate_available_memory
 
 from tdjepa_ray.compute.process import dedicate_process, release_memory
 from tdjepa_ray.datasets.manifest import Statistics
@@ -17,6 +15,7 @@ from tdjepa_ray.datasets.rows import from_table
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.networks import team
 from tdjepa_ray.runs.config import RunConfig
+from tdjepa_ray.runtime.cluster.ray_internals import container_memory
 from tdjepa_ray.runtime.data.reading import LABEL, PLACE
 from tdjepa_ray.training.learner import Learner, Report
 from tdjepa_ray.training.replay.layout import Layout, MemoryBudget
@@ -40,15 +39,18 @@ class LearnerActor:
         if self.__dict__.pop("learner", None) is not None:
             release_memory()
         self.device = "cuda" if gpus else "cpu"
-        host, gpu = int(estimate_available_memory()), None  # unlike psutil, Ray heeds a container's limit
+        (host, installed), gpu = container_memory(), None
         if shares_node:
             own = ray.get_runtime_context().get_node_id()
             [node] = [each["Resources"] for each in ray.nodes() if each["NodeID"] == own]
-            host = min(host, int(get_system_memory() * (gpus / node["GPU"] if gpus else threads / node["CPU"])))
+            host = min(host, int(installed * (gpus / node["GPU"] if gpus else threads / node["CPU"])))
         if gpus:
             free, total = torch.cuda.mem_get_info()
             gpu = min(free, int(total * gpus)) if shares_node else free
         return MemoryBudget(host, gpu)
+
+    def ping(self) -> None:
+        """Fails only if the actor is dead."""
 
     def host_rendezvous(self, size: int) -> tuple[str, int]:
         """Where the learners find each other. torch's own socket would listen on every address of the machine."""

@@ -2,6 +2,7 @@
 
 import os
 import traceback
+from collections.abc import Callable
 from contextlib import ExitStack
 from threading import Lock
 from typing import Any
@@ -13,7 +14,7 @@ from tdjepa_ray.runtime.learners.learner_actor import LearnerActor
 
 MOST_SLOTS = 16
 # These draw from torch's global generator, compile, capture or synchronise the device, and so bear no company.
-_ALONE = ("prepare", "build", "start")
+_ALONE = (LearnerActor.prepare, LearnerActor.build, LearnerActor.start)
 
 
 def thread_of(slot: int) -> str:
@@ -31,14 +32,17 @@ class SharedLearner:
         self._locks = [Lock() for _ in range(slots)]
         self._streams = [torch.cuda.Stream() for _ in range(slots)] if gpu and torch.cuda.is_available() else []
 
-    def run(self, slot: int, method: str, *arguments: Any) -> Any:
+    def ping(self) -> None:
+        """Fails only if the actor is dead."""
+
+    def run(self, slot: int, method: Callable[..., Any], *arguments: Any) -> Any:
         with ExitStack() as stack:
             for lock in self._locks if method in _ALONE else [self._locks[slot]]:
                 stack.enter_context(lock)
             if self._streams:
                 stack.enter_context(torch.cuda.stream(self._streams[slot]))
             try:
-                return getattr(self._learners[slot], method)(*arguments)
+                return method(self._learners[slot], *arguments)
             except torch.AcceleratorError:  # CUDA stays broken for every slot, so all start again in a new process
                 traceback.print_exc()
                 os._exit(1)

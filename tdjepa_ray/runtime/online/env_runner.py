@@ -27,8 +27,8 @@ class Runner(SingleAgentEnvRunner):
     def __init__(self, run: RunConfig, domain: Domain, task: str | None, seed: int) -> None:
         torch.manual_seed(seed)
         self._resources = ExitStack()
-        shape, _ = run.network_sizes
-        frames = None if isinstance(shape, int) else (*shape, 3 * run.settings["frame_stack"])
+        settings, (shape, _) = run.finetune_settings(), run.network_sizes
+        frames = None if isinstance(shape, int) else (*shape, 3 * settings.frame_stack)
         view = self._resources.enter_context(domain.view((frames[0], frames[1]), True)) if frames else None
 
         def new_env(_: object) -> RolloutEnv:
@@ -37,7 +37,7 @@ class Runner(SingleAgentEnvRunner):
             return env
 
         config = _RunnerConfig().environment(new_env, normalize_actions=False, disable_env_checking=True)
-        config.env_runners(num_envs_per_env_runner=run.settings["envs_per_worker"], episodes_to_numpy=False)
+        config.env_runners(num_envs_per_env_runner=settings.envs_per_worker, episodes_to_numpy=False)
         config.rl_module(rl_module_spec=PolicyModule.spec(run))
         super().__init__(config=config.debugging(seed=seed % 2**31))
         self.weights_step = -1

@@ -15,7 +15,8 @@ from tdjepa_ray.compute.process import dedicate_process
 from tdjepa_ray.datasets.rows import check_finite, join_episodes, read_parquet, split_episodes
 from tdjepa_ray.datasets.writer import DatasetWriter, encode
 from tdjepa_ray.jobs import Request
-from tdjepa_ray.runtime.cluster.connection import get, retry
+from tdjepa_ray.runtime.cluster.actors import retry
+from tdjepa_ray.runtime.cluster.connection import get
 from tdjepa_ray.runtime.cluster.placement import Options, evaluator_bundles, keep_to_own_gpu, learner_bundle, reserve
 
 _COLLECTORS = 2  # fixed, so that the data does not depend on the cluster. The learner is the slower side.

@@ -16,9 +16,7 @@ class RolloutWorker:
     def begin(self, run: RunConfig, domain: Domain, task: str | None, seed: int) -> None:
         dedicate_process(threads=1)
         keep_to_own_gpu()
-        from tdjepa_ray.runtime.online.env_runner import (
-            Runner,  # RLlib takes seconds to import, which the driver is spared
-        )
+        from tdjepa_ray.runtime.online.env_runner import Runner  # spares the driver RLlib's slow import
 
         self.runner = Runner(run, domain, task, seed)
 

@@ -1,6 +1,5 @@
 """Keeping the rollout workers and the learners of an online run in step."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -9,44 +8,38 @@ from typing import Any
 import ray
 
 from tdjepa_ray.collection.experience import Experience
-from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.jobs import Job
-from tdjepa_ray.methods.finetune import FinetuneSettings
 from tdjepa_ray.runs.logs import Line
-from tdjepa_ray.runtime.cluster.connection import ACTOR_DEATHS, MOST_RESTARTS, actor_name, get
+from tdjepa_ray.runtime.cluster.actors import ACTOR_DEATHS, Restarts, start_actor
+from tdjepa_ray.runtime.cluster.connection import get
 from tdjepa_ray.runtime.cluster.placement import Options, await_resources
-from tdjepa_ray.runtime.learners.group import Learners
+from tdjepa_ray.runtime.learners.group import LearnerGroup
 from tdjepa_ray.runtime.online.rollout_worker import RolloutWorker
 from tdjepa_ray.seeding import derive_seed
 
-logger = logging.getLogger(__name__)
 _QUEUED = 2  # calls for each worker, so that it has work while its last delivery is taken in
 
 
 class Rollouts:
     """Update k waits for warmup_steps + k / updates_per_step transitions. Workers run at most `lead` ahead of that."""
 
-    def __init__(self, job: Job, experience: Experience, learners: Learners, places: Sequence[Options]) -> None:
-        settings = job.run.config.typed_settings()
-        assert isinstance(settings, FinetuneSettings)
+    def __init__(self, job: Job, experience: Experience, learners: LearnerGroup, places: Sequence[Options]) -> None:
+        settings = job.run.config.finetune_settings()
         self._job, self._settings, self._experience = job, settings, experience
         self._learners, self._places = learners, places
         self._fragment = settings.envs_per_worker * settings.fragment_steps
         self.lead = _QUEUED * len(places) * self._fragment
-        self._deaths = [0] * len(places)
+        self._restarts = [Restarts("A rollout worker") for _ in places]
         self._workers = [self._new_worker(index) for index in range(len(places))]
         self._calls: dict[ray.ObjectRef, tuple[int, int]] = {}  # each one's worker and steps
-        self._adding: list[ray.ObjectRef] = []
         self._ages: list[int] = []
         self._since = (experience.transitions, time.monotonic())
 
     def allowance(self, step: int, stopping: Callable[[], bool]) -> int:
         """The step that the learners, who are at `step`, may go on to. Waits until that is a later one."""
         s = self._settings
-        self._learners.results(self._adding)
-        self._adding = []
-        # Asked for before the learner's next updates, and handed over by Ray without passing through this process.
-        weights = self._learners.send(0, "acting_weights")
+        self._learners.settle()
+        weights = self._learners.acting_weights()  # before the learner's next updates
         wanted = min(s.environment_steps, s.warmup_steps + math.ceil((step + 1) / s.updates_per_step) + self.lead)
         timeout = 0.0
         while True:
@@ -94,30 +87,24 @@ class Rollouts:
                 get(self._workers[index][1])
                 weights_step, fragments = get(call)
             except ACTOR_DEATHS as error:
-                self._learners.results(self._learners.probes())  # whose death fails these calls too
+                self._learners.check_alive()  # whose death fails these calls too
                 self._replace(index, error)
                 continue
-            self._deaths[index] = 0
+            self._restarts[index].deaths = 0
             self._ages.append(step - weights_step)
             for episode, rows, ended in fragments:
                 pieces += self._experience.add((index, episode), rows, ended)
         if pieces:
-            self._adding += self._learners.call("add", pieces)
+            self._learners.add(pieces)
 
     def _replace(self, index: int, error: Exception) -> None:
-        self._deaths[index] += 1
-        if self._deaths[index] > MOST_RESTARTS:
-            raise TdjepaError(
-                f"A rollout worker died {self._deaths[index]} times in a row. Ray says: {error}"
-            ) from None
-        logger.warning("A rollout worker died. Starting another.")
+        self._restarts[index].allow(error)
         self._calls = {call: asked for call, asked in self._calls.items() if asked[0] != index}
         self._experience.end(lambda key: key[0] == index)  # type: ignore[index]
         self._workers[index] = self._new_worker(index)
 
     def _new_worker(self, index: int) -> tuple[Any, ray.ObjectRef]:
         run, tasks = self._job.run, self._job.tasks
-        name = actor_name(f"rollout worker {index}", run.name)
-        worker = RolloutWorker.options(**self._places[index], name=name).remote()  # type: ignore[attr-defined]
+        worker = start_actor(RolloutWorker, f"rollout worker {index}", run.name, **self._places[index])
         seed = derive_seed(self._settings.seed, "rollouts", index, self._experience.transitions)
         return worker, worker.begin.remote(run.config, tasks.simulated, next(iter(tasks.named), None), seed)

@@ -1,12 +1,14 @@
 """A run's figures as Ray metrics, which Prometheus scrapes as `ray_tdjepa_…`."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from ray.util.metrics import Gauge
 
 from tdjepa_ray.runs.logs import Line
-from tdjepa_ray.runtime.cluster.connection import ray_name
+from tdjepa_ray.runtime.cluster.actors import ray_name
 
 _GAUGES = {
     "step": ("updates done",),
@@ -34,7 +36,7 @@ class RunGauges:
     def __init__(self, run: str) -> None:
         self._run, self._checkpointed = ray_name(run), time.monotonic()
         self._values: dict[tuple[str, str], float] = {}
-        self.waited = 0.0
+        self._waited = 0.0
 
     def metrics(self, line: Line) -> None:
         for name, value in line.items():
@@ -47,8 +49,14 @@ class RunGauges:
     def checkpoint(self) -> None:
         self._checkpointed = time.monotonic()
 
+    @contextmanager
+    def waiting_for_data(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._waited += time.monotonic() - began
+
     def refresh(self, step: int) -> None:
-        now = {"step": step, "data_wait_seconds": self.waited}
+        now = {"step": step, "data_wait_seconds": self._waited}
         now["checkpoint_age_seconds"] = time.monotonic() - self._checkpointed
         for (name, label), value in (self._values | {(name, ""): value for name, value in now.items()}).items():
             _gauge(name).set(value, {"run": self._run} | dict.fromkeys(_GAUGES[name][1:], ray_name(label)))

@@ -1,12 +1,10 @@
-"""Filling the learners' stores from a dataset, keeping their windows turning, and drawing the run's sample."""
+"""Filling the learners' stores from a dataset, keeping their windows turning, and taking the run's sample."""
 
 import logging
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +17,9 @@ from tdjepa_ray.jobs import Job
 from tdjepa_ray.runtime.cluster.connection import get
 from tdjepa_ray.runtime.cluster.nodes import seeing
 from tdjepa_ray.runtime.cluster.placement import cluster_cpus
-from tdjepa_ray.runtime.data.pipelines import Blocks, warm_up
-from tdjepa_ray.runtime.data.reading import ROW, DatasetReader
-from tdjepa_ray.runtime.learners.group import Learners
+from tdjepa_ray.runtime.data.reading import LABEL, PLACE, ROW, DatasetReader
+from tdjepa_ray.runtime.data.streaming import Blocks
+from tdjepa_ray.runtime.learners.group import LearnerGroup
 from tdjepa_ray.seeding import derive_seed
 from tdjepa_ray.training.replay.buffer import Store
 from tdjepa_ray.training.replay.layout import Layout, Load, MemoryBudget, plan_layout
@@ -31,95 +29,91 @@ logger = logging.getLogger(__name__)
 _CALLS_IN_FLIGHT = 8  # bounds the tables that wait in the object store
 
 
+def plan_layouts(job: Job, budgets: Sequence[MemoryBudget]) -> list[Layout]:
+    """One for each learner. All plan with the least free memory, so that a run has one window size to store."""
+    config, settings, lengths = job.run.config, job.settings, job.lengths
+    row_bytes = Store.row_bytes(config.stored_shape, config.stored_action_size)
+    online = ring_rows(settings) * row_bytes
+    gpu = None if budgets[0].gpu is None else min(each.gpu or 0 for each in budgets) - online
+    available = MemoryBudget(min(each.host for each in budgets) - online, gpu)
+    layouts = [
+        plan_layout(lengths, settings, row_bytes, available, job.dataset.first_rows, rank, len(budgets))
+        for rank in range(len(budgets))
+    ]
+    logger.info(_describe(layouts[0], int(np.sum(lengths + 1)) * row_bytes, gpu is not None))
+    return layouts
+
+
+@dataclass
 class _Shard:
     """One learner's part of the data."""
 
-    def __init__(self, learners: Learners, rank: int, layout: Layout) -> None:
-        self.send, self.layout = partial(learners.send, rank), layout
-        self.turn = 0
-        self.next: Future[list[ray.ObjectRef]] | None = None
+    rank: int
+    layout: Layout
+    turn: int = 0  # of the segment that a window takes next
+    next: Future[list[ray.ObjectRef]] | None = None
 
 
 class Loader:
-    """Builds each learner for a layout that suits its memory, and feeds it."""
-
-    def __init__(self, learners: Learners, job: Job, cache: Any = None) -> None:
-        config, dataset = job.run.config, job.dataset
-        self._job, self._cache, self._settings = job, cache, config.typed_settings()
-        self._lengths = dataset.lengths(self._settings.episodes)
-        row_bytes = Store.row_bytes(config.stored_shape, config.stored_action_size)
-        if not cache:
-            learners.start()
-            warm_up()  # while they import torch
-        budgets, online = learners.prepare(), ring_rows(self._settings) * row_bytes
-        # All learners plan with the least, so that a run has one window size to store.
-        gpu = None if budgets[0].gpu is None else min(each.gpu or 0 for each in budgets) - online
-        available = MemoryBudget(min(each.host for each in budgets) - online, gpu)
-        plan = partial(plan_layout, self._lengths, self._settings, row_bytes, available, dataset.first_rows)
-        self._shards = [_Shard(learners, rank, plan(rank, len(budgets))) for rank in range(len(budgets))]
-        self.budget = max(shard.layout.budget for shard in self._shards)
-        logger.info(_describe(self._shards[0].layout, int(np.sum(self._lengths + 1)) * row_bytes, gpu is not None))
-        statistics = dataset.manifest.statistics.get("observation")
-        self._calls = deque(shard.send("build", config, shard.layout, statistics) for shard in self._shards)
-        columns = ["pixels" if config.pixels else "observation", "action", "terminated"]
-        self._reader = DatasetReader(dataset, columns, job.labeller, seeing(dataset.folder))
+    def __init__(self, job: Job, learners: LearnerGroup, layouts: Sequence[Layout], cache: Any = None) -> None:
+        self._job, self._learners = job, learners
+        self._shards = [_Shard(rank, layout) for rank, layout in enumerate(layouts)]
+        self.window_bytes = max(layout.budget for layout in layouts)  # 0: all the data is resident
+        self._cache: Any = None if self.window_bytes else cache
+        columns = ["pixels" if job.settings.pixels else "observation", "action", "terminated"]
+        self._reader = DatasetReader(job.dataset, columns, job.labeller, seeing(job.dataset.folder))
         self._spare_cpus = max(1, cluster_cpus() - sum(place["num_cpus"] for place in learners.places))
         self._background = ThreadPoolExecutor(1)
 
     def load(self, step: int, sample: bool) -> Rows:
         """Give the learners all that they hold at `step`. Returns the sample if one is asked for, otherwise nothing."""
-        settings, stack = self._settings, self._settings.stack
-        sampler = Sampler(self._lengths, settings.inference_samples, derive_seed(settings.seed, "sample"), stack)
-        every_column = [name for name in self._job.dataset.manifest.columns if name != "pixels" or stack]
+        job, settings = self._job, self._job.settings
+        sampler = Sampler(job.lengths, settings.inference_samples, derive_seed(settings.seed, "sample"), settings.stack)
+        every_column = [name for name in job.dataset.manifest.columns if name != "pixels" or settings.pixels]
         whole = replace(self._reader, columns=every_column)
-        cached = self._cache and not self.budget
-        in_one_pass = sample and not self.budget and len(self._shards) == 1
+        in_one_pass = sample and not self.window_bytes and len(self._shards) == 1
         if sample and not in_one_pass:
             rows = sampler.rows
-            self._read("Sampling", replace(whole, label=None), np.stack([rows, rows + 1, rows], 1), sampler)
+            spans = np.stack([rows, rows + 1, rows], 1)
+            self._deliver("Sampling", spans, replace(whole, label=None).read(spans), sampler)
+        reader = whole if in_one_pass or self._cache else self._reader
         for shard in self._shards:
-            reader, spans = whole if in_one_pass or cached else self._reader, _spans(shard.layout.loads(step))
-            self._read("Loading", reader, spans, sampler if in_one_pass else None, shard, cached)
+            spans = _spans(shard.layout.loads(step))
+            blocks = self._from_cache(reader, spans) if self._cache else reader.read(spans)
+            self._deliver("Loading", spans, blocks, sampler if in_one_pass else None, shard)
             shard.turn = shard.layout.turns(step).stop
-        self._settle()
-        for shard in self._shards:
-            self._read_ahead(shard)
+        self.read_ahead()
         return sampler.sample()
 
     def turn(self, step: int) -> None:
         """Send the next segment to each learner whose window turns at `step`."""
         for shard in self._shards:
             if shard.next and shard.layout.turns(step).stop != shard.turn:
-                self._calls += [shard.send("fill", block) for block in shard.next.result()]
+                for block in shard.next.result():
+                    self._learners.fill(shard.rank, block)
                 shard.turn, shard.next = shard.turn + 1, None
 
     def read_ahead(self) -> None:
-        self._settle()  # a segment has left the object store before the next is read
+        self._learners.settle()  # a segment has left the object store before the next is read
         for shard in self._shards:
-            self._read_ahead(shard)
+            if shard.layout.period and shard.next is None:
+                shard.next = self._background.submit(self._read_segment, shard.layout.load(shard.turn))
 
     def close(self) -> None:
         self._background.shutdown()
 
-    def _read(
-        self,
-        label: str,
-        reader: DatasetReader,
-        spans: np.ndarray,
-        sampler: Sampler | None,
-        into: _Shard | None = None,
-        cached: Any = False,
+    def _deliver(
+        self, label: str, spans: np.ndarray, blocks: Blocks, sampler: Sampler | None, shard: _Shard | None = None
     ) -> None:
         total, done = int(np.sum(spans[:, 1] - spans[:, 0])), 0
-        tables = self._from_cache(reader, spans) if cached else reader.read(spans)
-        with progress.track(label, "rows", total) as report, closing(tables):
-            for block, count in tables:
-                if into:
-                    self._calls.append(into.send("fill", block))
+        with progress.track(label, "rows", total) as report, closing(blocks):
+            for block, count in blocks:
+                if shard:
+                    self._learners.fill(shard.rank, block)
                 if sampler:
-                    table = ray.get(block)
-                    sampler.add(table[ROW].to_numpy(), from_table(table.select(reader.columns)))
-                self._settle(leave=_CALLS_IN_FLIGHT)
+                    rows = from_table(ray.get(block))
+                    sampler.add(rows[ROW], {name: rows[name] for name in rows if name not in (ROW, PLACE, LABEL)})
+                self._learners.settle(leave=_CALLS_IN_FLIGHT)
                 report(done := done + count, "")
 
     def _from_cache(self, reader: DatasetReader, spans: np.ndarray) -> Blocks:
@@ -127,14 +121,8 @@ class Loader:
         label = repr((config.tasks, config.rewards, config.env, labeller.shifted)) if labeller else ""
         yield from get(self._cache.read.remote(reader, spans, label))
 
-    def _settle(self, leave: int = 0) -> None:
-        while len(self._calls) > leave:
-            get(self._calls.popleft())
-
-    def _read_ahead(self, shard: _Shard) -> None:
-        if shard.layout.period and shard.next is None:
-            spans = _spans([shard.layout.load(shard.turn)])
-            shard.next = self._background.submit(lambda: [b for b, _ in self._reader.read(spans, self._spare_cpus)])
+    def _read_segment(self, load: Load) -> list[ray.ObjectRef]:
+        return [block for block, _ in self._reader.read(_spans([load]), self._spare_cpus)]
 
 
 def _spans(loads: Iterable[Load]) -> np.ndarray:

@@ -21,8 +21,7 @@ def learning_predictors(job: Job) -> Iterator[Callable[[], None]]:
 
     A run of fewer updates than they take leaves them until they are needed, or they would be most of its time.
     """
-    run, config, abandoned = job.run, job.run.config, Event()
-    settings = config.typed_settings()
+    run, config, settings, abandoned = job.run, job.run.config, job.settings, Event()
 
     def check(done: int) -> None:
         if abandoned.is_set():

@@ -1,7 +1,6 @@
 """What each trial of a sweep reserves, and how many fit on the cluster at once."""
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import torch
 
 from tdjepa_ray.errors import UserError
 from tdjepa_ray.jobs import Request, Resources
+from tdjepa_ray.runtime.cluster.address import has_cluster
 from tdjepa_ray.runtime.cluster.connection import connect, get
 from tdjepa_ray.runtime.cluster.nodes import NodeKind, Nodes, count_fitting, possible_nodes
 from tdjepa_ray.runtime.cluster.placement import EVALUATOR_CPUS, Roles, learner_bundle, reserve, with_rendering
@@ -76,7 +76,7 @@ def dry_run_nodes(
     if not (cpus or gpus):
         with ExitStack() as stack:
             nodes = [NodeKind(usable_cpus(), torch.cuda.device_count(), 1)]
-            if address or os.environ.get("RAY_ADDRESS") or ray.is_initialized():
+            if has_cluster(address):
                 stack.enter_context(connect(address))
                 nodes = possible_nodes()
             if not asked.gpus or any(node.gpus for node in nodes):

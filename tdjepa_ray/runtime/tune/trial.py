@@ -53,7 +53,7 @@ class TrialActor(tune.Trainable):
         pinned = [{"CPU": 1.0}] * (group.bundle_count > sum(any(each.values()) for each in bundles.flat()))  # type: ignore[union-attr]
         places = places_in(group, [*pinned, *bundles.flat()], home=len(pinned))[len(pinned) :]
         self._specs, self._actor_group = specs, ActorGroup(bundles.holding(places), owner, cache, allocator)
-        self._actor_group.learners.start()
+        self._actor_group.learners.launch()
         self._thread, self._notes = ThreadPoolExecutor(1), _Notes()
         logging.getLogger("tdjepa_ray").addHandler(self._notes)
         self._begin(config)

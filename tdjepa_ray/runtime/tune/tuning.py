@@ -14,7 +14,7 @@ from tdjepa_ray import progress
 from tdjepa_ray.errors import TdjepaError
 from tdjepa_ray.jobs import Resources, TrialSpec
 from tdjepa_ray.runs.sweep import SweepFolder
-from tdjepa_ray.runtime.cluster.connection import actor_name
+from tdjepa_ray.runtime.cluster.actors import start_actor
 from tdjepa_ray.runtime.cluster.nodes import this_node
 from tdjepa_ray.runtime.cluster.placement import held, reserve
 from tdjepa_ray.runtime.cluster.private_cluster import environment
@@ -83,12 +83,12 @@ def run_trials(
     # A local path may mean nothing on another node, so then the drivers stay on this one.
     home = this_node() if any(place.is_local for place in (sweep.folder, *inputs)) else {}
     with ExitStack() as stack:
-        cache = DatasetCache.options(name=actor_name("dataset cache", owner), resources=this_node()).remote()  # type: ignore[attr-defined]
+        cache = start_actor(DatasetCache, "dataset cache", owner, resources=this_node())
         stack.callback(ray.kill, cache)
         allocator = None
-        if resources.trials_per_learner > 1:
-            options = LearnerAllocator.options(name=actor_name("learner allocator", owner), resources=this_node())  # type: ignore[attr-defined]
-            stack.callback(ray.kill, allocator := options.remote(resources.trials_per_learner, owner))
+        if (slots := resources.trials_per_learner) > 1:
+            allocator = start_actor(LearnerAllocator, "learner allocator", owner, slots, owner, resources=this_node())
+            stack.callback(ray.kill, allocator)
         stack.enter_context(environment(_TUNE_SETTINGS))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(waiting_out_outages())

@@ -16,7 +16,7 @@ class Store:
     """Room for `size` rows. An observation is a vector, or one frame [height, width, 3], which stays uint8."""
 
     def __init__(self, size: int, observation_shape: tuple[int, ...], action_size: int, device: str) -> None:
-        self.size = size
+        self.size, self.device = size, device
         self.columns = {
             name: torch.empty(size, *shape, dtype=dtype, device=device)
             for name, (shape, dtype) in self._kinds(observation_shape, action_size).items()

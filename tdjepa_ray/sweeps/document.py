@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, Self
 
@@ -74,7 +74,7 @@ class Node:
         return _converted(self, pydantic.TypeAdapter(kind).validate_python)
 
 
-def _converted(node: Node, validate: Any) -> Any:
+def _converted(node: Node, validate: Callable[[str], Any]) -> Any:
     try:
         return validate(node.text)
     except pydantic.ValidationError as error:
@@ -88,8 +88,10 @@ type Many[T] = Annotated[tuple[T, ...], pydantic.BeforeValidator(Node.each)]
 type ByName[T] = Annotated[dict[str, T], pydantic.BeforeValidator(lambda node: node.entries())]
 
 
-class Section(pydantic.BaseModel, frozen=True, arbitrary_types_allowed=True, defer_build=True):
+class Section(pydantic.BaseModel):
     """Keys with values. A field of the type `Node` is checked later, once the data or the method is known."""
+
+    model_config = pydantic.ConfigDict(frozen=True, arbitrary_types_allowed=True, defer_build=True)
 
     node: Node = pydantic.Field(exclude=True)
 

@@ -14,7 +14,7 @@ from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods.actors import add_actor
 from tdjepa_ray.methods.single_task import SingleTaskAgent, SingleTaskSettings
 from tdjepa_ray.methods.zero_shot import ZeroShotAgent
-from tdjepa_ray.networks import Head, Successor, TwoStream
+from tdjepa_ray.networks import Head, HeadWithConstant, Successor, TwoStream
 
 _TRUNK, _ENCODER = ("state_trunk",), ("state_trunk", "state_head")
 _ALL = (*_ENCODER, "successor", "actor", "velocity")
@@ -27,7 +27,16 @@ VARIANTS = {
     "frozen-encoder-only": (_ENCODER, _ENCODER),
     "scratch": ((), ()),
 }
-_SHAPES = ("pixels", "frame_stack", "standardise", "actor", "actor_input", "state_encoder", "task_size")
+_SHAPES = (
+    "pixels",
+    "frame_stack",
+    "standardise",
+    "actor",
+    "actor_input",
+    "state_encoder",
+    "state_constant",
+    "task_size",
+)
 _SHAPE_ENDINGS = ("_width", "_depth", "_channels", "_halvings", "trunk_size", "state_size", "ensemble_size")
 
 
@@ -35,6 +44,7 @@ class FinetuneSettings(SingleTaskSettings, StateHeadSettings, SuccessorSettings)
     mode: Literal["offline", "online"] = Field("offline", description="online: half of each batch is newly collected")
     variant: Literal[*VARIANTS] = Field("full", description="what is loaded, and what is frozen")  # type: ignore[valid-type]
     readout: Literal["paper", "bounded"] = Field("paper", description="‖z_Q‖ is √r_max, or r_max / √d")
+    state_constant: bool = Field(False, description="the last entry of φ is 1, as in the ψ that it was")
     warmup_steps: int = Field(5000, ge=1, description="environment steps before the first update")
     updates_per_step: Rate = Field(1.0, description="updates for each environment step after that")
     online_size: int = Field(200_000, ge=1000, description="the latest transitions that the online buffer holds")
@@ -87,6 +97,7 @@ class Finetune(SingleTaskAgent):
         before = start.settings.model_dump(mode="json")
         if start.shares_encoder:
             before |= {f"state_{size}": before[f"task_{size}"] for size in ("size", "width", "depth")}
+            before["state_constant"] = start.learns_constant
         inherited = {key: value for key, value in before.items() if key in FinetuneSettings.model_fields}
         settings = cls.resolve(situation, explicit, inherited).model_dump(mode="json")
         for key, value in inherited.items():
@@ -152,7 +163,8 @@ class Finetune(SingleTaskAgent):
 
     def _state_head(self) -> tuple[nn.Module, int]:
         s = self.settings
-        return Head(self.observation_size, s.state_width, s.state_depth, s.state_size), s.state_size
+        head = HeadWithConstant if s.state_constant else Head
+        return head(self.observation_size, s.state_width, s.state_depth, s.state_size), s.state_size
 
     @staticmethod
     def _source(name: str) -> str:

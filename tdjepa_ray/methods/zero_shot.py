@@ -4,16 +4,17 @@ from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from tdjepa_ray.config.settings import RegularisedSettings, Settings
 from tdjepa_ray.methods.actors import add_actor
 from tdjepa_ray.methods.agent import Agent, Batch, Losses, Source, Term, weigh
 from tdjepa_ray.methods.losses import orthonormality
-from tdjepa_ray.networks import Head, Successor, TwoStream, project
+from tdjepa_ray.networks import Head, HeadWithConstant, Successor, TwoStream, project
 from tdjepa_ray.networks.team import everyone
 
 _STATISTICS_RATE = 0.005
-_RIDGE, _CONSTANT_RIDGE = 1e-6, 0.1
+_RIDGE = 1e-6
 
 
 class Step(NamedTuple):
@@ -69,12 +70,13 @@ class ZeroShotAgent(Agent):
 
     @property
     def learns_constant(self) -> bool:
-        """Centred features cannot express one."""
+        """The last entry of ψ is 1. Centred features cannot have one."""
         return self.settings.constant_z_probability > 0 and not self.centred
 
     def new_task_head(self) -> Head:
         s = self.settings
-        return Head(self.observation_size, s.task_width, s.task_depth, s.task_size, projected=not self.centred)
+        sizes = self.observation_size, s.task_width, s.task_depth, s.task_size
+        return HeadWithConstant(*sizes) if self.learns_constant else Head(*sizes, projected=not self.centred)
 
     def new_successor(self, inputs: int, outputs: int, width: int | None = None, depth: int | None = None) -> Successor:
         s = self.settings
@@ -137,7 +139,7 @@ class ZeroShotAgent(Agent):
             centre = statistics["mean"] if self.centred else torch.zeros_like(self.mean)
             moment = statistics["moment"] if self.statistics_first else self.moment
             z = self._draw_z(batch, next_seen, next_task - centre, moment)
-            z = self._with_constant(z, batch["z_constant"], statistics) if "z_constant" in batch else z
+            z = self._with_constant(z, batch["z_constant"]) if "z_constant" in batch else z
             next_o = next_state if self.actor_reads_head else next_u
             next_action = self.policy.sample(next_o, z, batch["next_action_noise"])
             bootstrap = discount * self.target["successor"](next_state, next_action, z).mean(0)
@@ -188,22 +190,17 @@ class ZeroShotAgent(Agent):
         z = whiten(z, moment) if self.settings.whiten_goal_z else z
         return project(torch.where(from_features[:, None], z, batch["z_noise"]))
 
-    def _with_constant(self, z: Tensor, uniform: Tensor, statistics: dict[str, Tensor]) -> Tensor:
+    def _with_constant(self, z: Tensor, uniform: Tensor) -> Tensor:
         """Where episodes end, a constant reward pays for staying alive, and a constant cost for finishing.
 
         Its z is one direction among d, which other draws hardly ever come near. Most rewards have some of it.
         """
         chosen, sign, rest = uniform.split(1, -1)
-        constant = project(constant_z(statistics["mean"], statistics["moment"]))
-        mixed = project(torch.where(sign < 0.5, constant, -constant) + rest.square() * z)
+        constant = project(functional.pad(torch.where(sign < 0.5, 1.0, -1.0), (z.shape[-1] - 1, 0)))
+        mixed = project(constant + rest.square() * z)
         return torch.where(chosen < self.numbers.constant_z_probability, mixed, z)
 
 
-def constant_z(mean: Tensor, moment: Tensor) -> Tensor:
-    """[1, d]: the ridge regression of 1 on ψ. An exact one lies in ψ's weakest directions, which keep turning."""
-    return whiten(mean[None], moment, _CONSTANT_RIDGE)
-
-
-def whiten(features: Tensor, moment: Tensor, ridge: float = _RIDGE) -> Tensor:
+def whiten(features: Tensor, moment: Tensor) -> Tensor:
     """(C + ridge·I)⁻¹ times each row. The `_ex` solver does not wait for the device to report errors."""
-    return torch.linalg.solve_ex(moment + ridge * torch.eye(len(moment), device=moment.device), features.mT)[0].mT
+    return torch.linalg.solve_ex(moment + _RIDGE * torch.eye(len(moment), device=moment.device), features.mT)[0].mT

@@ -43,6 +43,16 @@ class Head(nn.Module):
         return project(last(x)) if self.projected else last(x)
 
 
+class HeadWithConstant(Head):
+    """A head whose last output is always 1. The outputs still lie on the sphere of radius √n."""
+
+    def __init__(self, inputs: int, width: int, depth: int, outputs: int) -> None:
+        super().__init__(inputs, width, depth, outputs - 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.pad(super().forward(x), (0, 1), value=1.0)
+
+
 class Plain(nn.Module):
     """[Lin(w), activation]×L, Lin(n). With `normed`, an LN that members share follows each activation."""
 

@@ -33,7 +33,7 @@ from tdjepa_ray.policy.modelling import Modelling
 from tdjepa_ray.policy.policy import Policy, checked_array
 from tdjepa_ray.policy.prompting.demands import Bounds, Demands, Holds, Rates
 from tdjepa_ray.policy.prompting.fit import Fit, held_out_r_squared
-from tdjepa_ray.policy.prompting.inference import on_sphere, reward_features, scaled_z, visiting_z
+from tdjepa_ray.policy.prompting.inference import on_sphere, per_step, reward_features, scaled_z, visiting_z
 from tdjepa_ray.policy.prompting.nearness import Nearness
 from tdjepa_ray.policy.prompting.prompts import SAY_WHAT, Answer, Mix, Prompt, prompts_of, summed
 from tdjepa_ray.policy.prompting.rewards import Asked, Reward, not_all_zero
@@ -280,6 +280,8 @@ class TrainedAgent(Inspection):
         return reward_features(self._zero_shot_network, {self._column: states}, np.arange(len(states)))
 
     def _scaled_z(self, name: str, reward: np.ndarray, seed: int) -> tuple[np.ndarray, float]:
+        if self._zero_shot_network.learns_constant:
+            reward = per_step(reward, self.features, self.sample, self.settings.discount)
         random = np.random.default_rng(derive_seed(seed, "inference", self.step, name))
         rows = random.integers(len(reward), size=self.settings.inference_samples)
         if not reward[rows].any():  # a reward so rare that the draw missed it is inferred from the whole sample

@@ -6,7 +6,7 @@ import torch
 from tdjepa_ray.datasets.rows import Rows
 from tdjepa_ray.datasets.sample import observations
 from tdjepa_ray.errors import UserError
-from tdjepa_ray.methods.zero_shot import ZeroShotAgent, constant_z, whiten
+from tdjepa_ray.methods.zero_shot import ZeroShotAgent, whiten
 
 CHUNK = {False: 2048, True: 256}  # by whether they are frames
 RANK_TOLERANCE = 1e-6  # features are float32, so weaker directions are rounding
@@ -32,17 +32,29 @@ def scaled_z(
     weighted = agent.settings.inference == "weighted"
     if agent.inference == "average" and not weighted:
         z = reward @ features / len(reward)
-    elif weighted and agent.learns_constant and not endless:
-        # The one that it was trained with. Before the first update there is no running mean.
-        mean = agent.mean if agent.mean.any() else torch.from_numpy(features.mean(0)).float()
-        constant = constant_z(mean, agent.moment)[0].double().numpy()
-        z = reward.mean() * constant / (features @ constant).mean()
-        z = z + regression(features, reward, centred=True, weighted=True) if np.ptp(reward) else z
     else:
         z = regression(features, reward, centred=weighted and endless, weighted=weighted)
     if not (z.any() and np.isfinite(z).all()):
         raise UserError("The agent's features express none of this reward. Check feature_rank in metrics.jsonl.")
     return on_sphere(z), float(largest * np.sqrt(np.mean(z**2)))
+
+
+def per_step(reward: np.ndarray, features: np.ndarray, sample: Rows, discount: float) -> np.ndarray:
+    """A reward on the `sample` for the same task, which features with a constant entry can express.
+
+    They would spread a bonus for ending over the states nearby, where an agent could collect it for ever. So it
+    becomes a cost of bonus·(1 − γ)/γ a step, which changes every return by the same amount.
+    """
+    ends = sample["terminated"]
+    if ends.all() or not (ends.any() and discount):
+        return reward
+    bonus = np.linalg.lstsq(np.column_stack([features, ends]), reward, rcond=RANK_TOLERANCE)[0][-1]
+    converted = reward - bonus * (ends + (1 - discount) / discount)
+    if np.ptp(reward[~ends]) or converted.mean() <= 0 or "observation" not in sample:
+        return converted
+    # Only staying alive pays. With no preference among states, the agent drifts to endings that the data never showed.
+    states = sample["observation"].astype(np.float64)
+    return converted / (1 + (np.square(states - states.mean(0)) / states.var(0).clip(min=1e-30)).mean(1))
 
 
 def regression(features: np.ndarray, reward: np.ndarray, centred: bool, weighted: bool) -> np.ndarray:

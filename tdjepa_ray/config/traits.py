@@ -7,7 +7,7 @@ _NARROW_BELOW, _NARROW_WITHOUT_STATES = 0.3, 0.5
 _GENTLE_PULL, _BROAD_FROM, _FADE = 0.05, 0.56, 0.04
 _SHORTEST_HORIZON, _LONGEST_HORIZON, _HALF_LIVES = 50, 100, 8
 _FEW_ACTIONS, _MANY_ACTIONS = 2, 6
-_FEWEST_STEPS, _MOST_STEPS, _UPDATES_PER_BACKUP = 3000, 12_000, 50
+_FEWEST_STEPS, _MOST_STEPS = 3000, 12_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,4 @@ class Traits:
     def steps(self) -> int:
         """For `small` from states."""
         wanted = int(round(4 * math.sqrt(self.transitions * (self.width or 0)), -3))
-        # The value of an ending travels back one step at a time, through slowly moving targets.
-        to_reach_starts = int(round(self.terminal * _UPDATES_PER_BACKUP / (1 - self.discount), -3))
-        return min(max(wanted, to_reach_starts, _FEWEST_STEPS), _MOST_STEPS)
+        return min(max(wanted, _FEWEST_STEPS), _MOST_STEPS)

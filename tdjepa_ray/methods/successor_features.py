@@ -18,10 +18,14 @@ class SuccessorFeatures(ZeroShotAgent):
         regularised = "ortho_weight" in cls.settings_class.model_fields
         return {"whiten_goal_z": True} | ({"ortho_weight": situation.by_suite(0.1, 0.01, 0.1)} if regularised else {})
 
+    @property
+    def td_weight(self) -> float:
+        return 1 / self.settings.task_size
+
     def task_terms(self, step: Step) -> dict[str, Term]:
         """L_ψ."""
         raise NotImplementedError
 
     def terms(self, step: Step) -> dict[str, Term]:
         td = squared_distance(step.prediction, step.next_task - step.centre + step.bootstrap)
-        return self.task_terms(step) | {"td": Term(td, 1 / self.settings.task_size)}
+        return self.task_terms(step) | {"td": Term(td, self.td_weight)}

@@ -1,6 +1,6 @@
 """The agent that every zero-shot method is: φ, ψ, a successor network T, and an actor that maximises Tᵀz."""
 
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -8,8 +8,9 @@ from torch.nn import functional
 
 from tdjepa_ray.config.settings import RegularisedSettings, Settings
 from tdjepa_ray.methods.actors import add_actor
-from tdjepa_ray.methods.agent import Agent, Batch, Losses, Source, Term, weigh
-from tdjepa_ray.methods.losses import orthonormality
+from tdjepa_ray.methods.agent import Agent, Batch, Losses, Shape, Source, Term, weigh
+from tdjepa_ray.methods.choices import ActionShape
+from tdjepa_ray.methods.losses import orthonormality, squared_distance
 from tdjepa_ray.networks import Head, HeadWithConstant, Successor, TwoStream, project
 from tdjepa_ray.networks.team import everyone
 
@@ -55,6 +56,15 @@ class ZeroShotAgent(Agent):
         """The loss that trains everything but the actor."""
         raise NotImplementedError
 
+    @classmethod
+    def fresh(cls, settings: Any, observation_shape: Shape, action_shape: ActionShape, seed: int) -> Self:
+        agent = super().fresh(settings, observation_shape, action_shape, seed)
+        if agent.learns_constant:
+            # As if no episode ended. From zero, the climb to this value would drown the signal of the endings.
+            agent.successor.output_bias.data[..., -1] = 1 / (1 - settings.discount)
+            agent.align_targets()
+        return agent
+
     def build(self) -> None:
         settings, d = self.settings, self.settings.task_size
         self.see = self.add_trunk("task_trunk", settings.task_learning_rate)
@@ -72,6 +82,11 @@ class ZeroShotAgent(Agent):
     def learns_constant(self) -> bool:
         """The last entry of ψ is 1. Centred features cannot have one."""
         return self.settings.constant_z_probability > 0 and not self.centred
+
+    @property
+    def td_weight(self) -> float:
+        """The weight that the method's loss gives to the squared TD error of each entry of T."""
+        return 1.0
 
     def new_task_head(self) -> Head:
         s = self.settings
@@ -154,7 +169,7 @@ class ZeroShotAgent(Agent):
             bootstrap,
         )  # fmt: skip
         o = (state if self.actor_reads_head else u).detach()
-        return weigh(self.terms(step), self.policy.terms(o, z, batch, value), statistics)
+        return weigh(self.terms(step) | self._lifetime_term(step), self.policy.terms(o, z, batch, value), statistics)
 
     def ortho_term(self, features: Tensor, factor: float = 1.0) -> dict[str, Term]:
         """λ·R(features)."""
@@ -170,6 +185,13 @@ class ZeroShotAgent(Agent):
         """The features that rewards are expressed in, for raw observations."""
         features = self.task_features(self.see(observation))
         return features - self.mean if self.centred else features
+
+    def _lifetime_term(self, step: Step) -> dict[str, Term]:
+        """T's last entry is the discounted time left. Small differences in it decide, so it counts as much as all."""
+        if not self.learns_constant:
+            return {}
+        error = squared_distance(step.prediction[..., -1:], 1 + step.bootstrap[:, -1:])
+        return {"lifetime": Term(error, self.td_weight * self.settings.task_size)}
 
     def _updated_statistics(self, task: Tensor) -> dict[str, Tensor]:
         return {

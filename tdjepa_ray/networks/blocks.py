@@ -121,6 +121,12 @@ class TwoStream(nn.Module):
     def forward(self, p: Tensor, q: Tensor) -> Tensor:
         return self.finish(p, self.context(q))
 
+    @property
+    def output_bias(self) -> Tensor:
+        bias = [self.join.q, *self.body][-1].bias
+        assert isinstance(bias, Tensor)
+        return bias
+
     def context(self, q: Tensor) -> Tensor:
         """All of the computation that depends on q alone."""
         return self.join.q(self.embed_q(q))

@@ -10,6 +10,7 @@ from tdjepa_ray.methods.zero_shot import ZeroShotAgent, whiten
 
 CHUNK = {False: 2048, True: 256}  # by whether they are frames
 RANK_TOLERANCE = 1e-6  # features are float32, so weaker directions are rounding
+_CENTRING = 5  # a broader peak leaves the agent to the noise in its values
 
 
 @torch.no_grad()
@@ -53,8 +54,15 @@ def per_step(reward: np.ndarray, features: np.ndarray, sample: Rows, discount: f
     if np.ptp(reward[~ends]) or converted.mean() <= 0 or "observation" not in sample:
         return converted
     # Only staying alive pays. With no preference among states, the agent drifts to endings that the data never showed.
-    states = sample["observation"].astype(np.float64)
-    return converted / (1 + (np.square(states - states.mean(0)) / states.var(0).clip(min=1e-30)).mean(1))
+    return converted / (1 + _CENTRING * _squared_mahalanobis(sample["observation"].astype(np.float64)))
+
+
+def _squared_mahalanobis(states: np.ndarray) -> np.ndarray:
+    """Each state's distance from their mean, scaled to an average of 1."""
+    standard = (states - states.mean(0)) / states.std(0).clip(min=1e-30)
+    inverse = np.linalg.pinv(standard.T @ standard, rcond=RANK_TOLERANCE, hermitian=True)
+    squares = (standard @ inverse * standard).sum(1)
+    return squares / (squares.mean() or 1)
 
 
 def regression(features: np.ndarray, reward: np.ndarray, centred: bool, weighted: bool) -> np.ndarray:

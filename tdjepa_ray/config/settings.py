@@ -38,7 +38,7 @@ class Settings(pydantic.BaseModel):
     log_every: int = Field(ge=1, description="updates averaged in a line of metrics.jsonl")
     eval_episodes: int = Field(ge=1, le=1000, description="episodes per task in an evaluation")
     inference_samples: int = Field(10_000, ge=1, le=1_000_000, description="labelled states that z is inferred from")
-    clip: bool = Field(True, description="film the agent when training ends")
+    clip: bool = Field(True, description="record a video when training ends")
     precision: Literal["auto", "bf16", "float32"] = Field("auto", description="of hidden products; auto: bf16 on a GPU")
     compile: bool | None = Field(None, description="compile the loss; none: on a GPU, if the run is long enough")
     memory: Bytes | None = Field(None, description="the most that the data may take, such as 8GB; none: what is free")

@@ -201,6 +201,17 @@ def test_an_address_where_nothing_answers_is_refused(tmp_path):
     assert f"No Ray cluster answers at {address}" in output
 
 
+def test_a_log_and_a_few_episodes_need_neither_ray_nor_torch(tmp_path):
+    (log := tmp_path / "log.csv").write_text("obs,action\n" + "".join(f"{k % 7 / 3},{k % 11 / 5}\n" for k in range(50)))
+    for words in (["import", log], ["collect", "cheetah", "--episodes", 2]):
+        timed = [sys.executable, "-X", "importtime", "-m", "tdjepa_ray"]
+        code, output = Command(*timed, "data", *words, "--out", tmp_path / words[0]).wait()
+        assert code == 0, output[-1000:]
+        assert not re.search(r"\| +(torch|ray)$", output, re.MULTILINE)
+    assert tdj.data.info(tmp_path / "import")["transitions"] == 49
+    assert tdj.data.info(tmp_path / "collect")["transitions"] == 2000
+
+
 def test_help_loads_nothing_heavy():
     code, output = Command(sys.executable, "-X", "importtime", "-m", "tdjepa_ray", "train", "--help").wait()
     assert (code, "--eval-every" in output) == (0, True)

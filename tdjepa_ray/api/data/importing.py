@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tdjepa_ray import domains, progress
+from tdjepa_ray import domains
 from tdjepa_ray.api.data.inspecting import drift
-from tdjepa_ray.api.data.writing import summary, write_dataset
+from tdjepa_ray.api.data.writing import write_dataset
 from tdjepa_ray.datasets.actions import Bounds
 from tdjepa_ray.datasets.dataset import Dataset
 from tdjepa_ray.datasets.manifest import Origin
 from tdjepa_ray.datasets.rows import Rows
-from tdjepa_ray.datasets.writer import DatasetWriter, Recipe, WriteJob
+from tdjepa_ray.datasets.writer import Recipe, WriteJob
 from tdjepa_ray.errors import UserError, unknown
 from tdjepa_ray.importing.formats.exorl import exorl_source, is_exorl
 from tdjepa_ray.importing.formats.ogbench import is_ogbench, ogbench_source
@@ -89,7 +89,8 @@ def import_(
             "They are kept as recorded. To get the environment's, say --domain ID --unsquash."
         )
     recipe = Recipe(origin, source.episodes, jobs, bounds, place, named.action_levels if named else [], kinds)
-    info = _write_here(recipe, folder) if place is None else write_dataset(recipe, folder, "Importing", address)
+    # Arrays are in this process already, and a task would need a copy of them.
+    info = write_dataset(recipe, folder, "Importing", address, here=place is None)
     return info | {"drift": drift(Dataset.open(folder))}
 
 
@@ -130,17 +131,6 @@ def _numbers(entries: Entries, names: list[str]) -> list[int]:
         if word.casefold() not in known:
             raise unknown("entry of the action", word, names)
     return sorted({known[word.casefold()] for word in asked})
-
-
-def _write_here(recipe: Recipe, out: Location) -> dict[str, Any]:
-    """Arrays are in this process already, and a task would need a copy of them."""
-    with DatasetWriter.open(out, recipe) as writer:
-        with progress.track("Importing", "episodes", recipe.episodes, writer.episodes_written) as report:
-            for job in writer.remaining_jobs():
-                for index, content in job.encoded(set(writer.summaries)):
-                    writer.add(index, content)
-                    report(writer.episodes_written, "")
-        return summary(writer.finish())
 
 
 def _unsquashed(job: WriteJob, bounds: Bounds) -> Iterator[Rows]:

@@ -1,6 +1,6 @@
 """The versions that datasets and runs record."""
 
-from functools import cache, partial
+from functools import cache
 from importlib import metadata
 
 from pydantic import AfterValidator
@@ -16,10 +16,10 @@ def installed_versions() -> dict[str, str]:
 
 def readable_up_to(newest: int) -> AfterValidator:
     """For the `version` field of a stored file's model."""
-    return AfterValidator(partial(check_format_version, newest=newest))
 
+    def check(found: int) -> int:
+        if found > newest:
+            raise ValueError(f"is {found}, and this release reads up to {newest}. Upgrade tdjepa-ray")
+        return found
 
-def check_format_version(found: int, newest: int) -> int:
-    if found > newest:
-        raise ValueError(f"is {found}, and this release reads up to {newest}. Upgrade tdjepa-ray")
-    return found
+    return AfterValidator(check)

@@ -157,7 +157,7 @@ def test_rendering_goes_on_after_an_actor_dies(cluster, tmp_path, monkeypatch, c
 
     monkeypatch.setattr(frames, "partial", partial(partial, mortal))
     tdj.data.render(tmp_path / "states", tmp_path / "frames", size=16)
-    assert caplog.text.count("A drawing actor died") == 1
+    assert caplog.text.count("A rendering actor died") == 1
     assert_rendered(tmp_path / "frames", states)
 
 

@@ -71,7 +71,7 @@ def check_rendering(config: RunConfig, tasks: Tasks) -> None:
     simulates = config.typed_settings().eval_every or config.online
     if tasks.domain and simulates and not isinstance(shape, int):
         if tasks.domain.physics_size and shape[0] != shape[1]:
-            raise UserError(f"The data's frames are {shape[0]}×{shape[1]}, and {tasks.domain.name} draws square ones.")
+            raise UserError(f"The data's frames are {shape[0]}×{shape[1]}, and those of {tasks.domain.name} square.")
         with tasks.domain.view(shape, for_learning=True):
             pass
 

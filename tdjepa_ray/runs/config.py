@@ -2,7 +2,7 @@
 
 import json
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 
@@ -14,7 +14,7 @@ from tdjepa_ray.errors import UserError
 from tdjepa_ray.methods import FINETUNE, method_class, own
 from tdjepa_ray.methods.choices import ActionShape, Choices
 from tdjepa_ray.methods.finetune import FinetuneSettings
-from tdjepa_ray.versions import check_format_version
+from tdjepa_ray.versions import readable_up_to
 
 FORMAT_VERSION = 1
 
@@ -70,7 +70,7 @@ class Start(Frozen):
 
 class RunConfig(Frozen):
     format: Literal["tdjepa-run"] = "tdjepa-run"
-    version: int = FORMAT_VERSION
+    version: Annotated[int, readable_up_to(FORMAT_VERSION)] = FORMAT_VERSION
     method: str
     preset: str
     settings: dict[str, Any]  # as stored, so that a report needs no method's code. All else reads `typed_settings`.
@@ -82,11 +82,6 @@ class RunConfig(Frozen):
     method_digest: str = ""  # of a plug-in's code
     reward_digests: dict[str, str] = pydantic.Field(default_factory=dict)  # of the code of each that is a function
     versions: dict[str, str]
-
-    @pydantic.field_validator("version")
-    @classmethod
-    def _readable(cls, version: int) -> int:
-        return check_format_version(version, FORMAT_VERSION)
 
     def __getstate__(self) -> dict[Any, Any]:
         """The user's own method travels to workers with the configuration that names it."""

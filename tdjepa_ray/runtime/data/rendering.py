@@ -19,9 +19,9 @@ _ACTORS_PER_GPU = 4  # small frames leave a GPU idle while one actor poses its s
 
 def render_shards(writer: DatasetWriter) -> None:
     actors = rendering_actors()
-    logger.info("Drawing %s.", "on GPUs" if actors.gpus else "in software, which is slow")
+    logger.info("Rendering %s.", "on GPUs" if actors.gpus else "in software, which is slow")
     render = partial(write_shards, writer, "Rendering", actors)
-    retry(render, "A drawing actor", lambda: len(writer.summaries), "files")
+    retry(render, "A rendering actor", lambda: len(writer.summaries), "files")
 
 
 def rendering_actors() -> Actors:

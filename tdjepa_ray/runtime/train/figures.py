@@ -18,7 +18,7 @@ def record_clip(run: Run, step: int, evaluators: EvaluatorPool) -> None:
     if (file := run.clip_file(step)).exists():
         return
     try:
-        with progress.track("Filming", "clips", 1) as show:
+        with progress.track("Recording", "clips", 1) as show:
             file.write(*evaluators.ask(Evaluator.record_video, step, lambda: run.weights()[1], [(_CLIP_SECONDS,)]))
             show(1, "")
     except RenderingUnavailable as error:

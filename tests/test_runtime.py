@@ -11,7 +11,7 @@ from tdjepa_ray.runtime.cluster.actors import retry
 from tdjepa_ray.runtime.data.reading import PLACE, ROW, DatasetReader, ShardsDatasource
 
 
-def test_ray_data_knows_the_files_and_rows_and_gets_only_the_columns_asked_for(cheetah_data):
+def test_ray_data_knows_the_files_and_rows_and_gets_only_the_columns_asked_for(cheetah_data, recwarn):
     dataset = Dataset.open(cheetah_data)
     reader, spans = DatasetReader(dataset, ["action"]), np.array([[5, 10, 0], [2000, 2003, 5]])
     source = ray.data.read_datasource(ShardsDatasource(reader, spans))
@@ -20,6 +20,7 @@ def test_ray_data_knows_the_files_and_rows_and_gets_only_the_columns_asked_for(c
     [(block, _)] = reader.read(spans)
     table, rows = ray.get(block), [*range(5, 10), *range(2000, 2003)]
     assert table.to_pydict() == {"action": dataset.read(0)["action"][rows].tolist(), ROW: rows, PLACE: list(range(8))}
+    assert not recwarn.list
 
 
 def test_restarts_end_after_four_deaths_without_progress():

@@ -65,7 +65,8 @@ def _encoding(
     numbers = ray.data.from_items(list(range(len(jobs))), override_num_blocks=len(jobs))
     options: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow", "num_cpus": 1, "label_selector": nodes}
     if actors is None:
-        return numbers.map_batches(encode, compute=ray.data.TaskPoolStrategy(size=cluster_cpus()), **options)
+        tasks = ray.data.TaskPoolStrategy(size=min(cluster_cpus(), len(jobs)))
+        return numbers.map_batches(encode, compute=tasks, **options)
     # A job may take minutes, and must not queue behind one actor while another is idle.
     pool = ray.data.ActorPoolStrategy(size=min(len(jobs), actors.count), max_tasks_in_flight_per_actor=1)
     return map_without_restarts(numbers, Encode, compute=pool, num_gpus=actors.gpus, **options)

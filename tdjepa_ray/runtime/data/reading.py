@@ -44,7 +44,7 @@ class DatasetReader:
             tables = read_datasource(
                 source,
                 num_cpus=0,  # Ray Data hangs if actors hold them all
-                compute=TaskPoolStrategy(size=tasks or cluster_cpus()),
+                compute=TaskPoolStrategy(size=min(tasks or cluster_cpus(), len(source.tasks))),  # or Ray warns
                 override_num_blocks=len(source.tasks),
                 label_selector=self.nodes,
             )

@@ -10,7 +10,6 @@ from toy import ACTORS, EVERY_AGENT, finish, new_learner
 
 from tdjepa_ray.datasets.sample import Sampler
 from tdjepa_ray.methods import BUILT_IN, method_class
-from tdjepa_ray.networks import project
 from tdjepa_ray.policy.trained import TrainedAgent
 from tdjepa_ray.runs.checkpoints import WEIGHTS
 from tdjepa_ray.training.acceleration import accelerate
@@ -139,31 +138,14 @@ def test_a_linear_z_is_the_features_weighted_by_its_reward_and_other_rows_keep_t
     agent, batch = learner.agent, learner.update.draw()
     seen, linear = agent.see(batch["next_observation"]), batch["z_is_linear"]
     features = agent.task_features(seen).detach()
-    z = agent._draw_z(batch, seen, features, 0, agent.moment)
+    z = agent._draw_z(batch, seen, features, agent.moment)
     assert 0 < linear.sum() < len(z)
     for row in linear.nonzero()[:, 0]:
         reward = seen @ batch["z_reward_weights"][row]
         expected = sum((each - reward.mean()) * feature for each, feature in zip(reward, features, strict=True))
         torch.testing.assert_close(z[row], 8**0.5 * expected / expected.norm())
     del batch["z_is_linear"]
-    assert torch.equal(z[~linear], agent._draw_z(batch, seen, features, 0, agent.moment)[~linear])
-
-
-@pytest.mark.parametrize("method", ["td-jepa", "hilp", "fb"])
-@pytest.mark.parametrize("actor", ["gaussian", "pixels"])
-def test_a_hindsight_z_is_made_of_the_rows_own_future(method, actor):
-    hindsight = {"hindsight_steps": 5, "goal_z_probability": 1, "linear_z_probability": 0, "whiten_goal_z": False}
-    learner = new_learner(method, short(actor, **hindsight))
-    assert np.isfinite(finish(learner)[-1].metrics["loss"])
-    agent, buffer = learner.agent, learner.buffer
-    rows = buffer.rows(40)
-    batch = agent.draw(buffer, rows)
-    ahead = [agent.task_features(agent.see(buffer.observation(buffer.ahead(rows, k)))) for k in range(1, 8)]
-    possible = torch.stack([project(sum(ahead[k : k + 3])) for k in range(5)])
-    z = agent._draw_z(batch, agent.see(batch["next_observation"]), ahead[0], 0, agent.moment)
-    error, first = (possible - z).norm(dim=-1).min(0)
-    assert error.max() < 1e-3
-    assert set(first.tolist()) == set(range(5))
+    assert torch.equal(z[~linear], agent._draw_z(batch, seen, features, agent.moment)[~linear])
 
 
 @pytest.mark.parametrize("method", BUILT_IN)

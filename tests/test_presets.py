@@ -25,7 +25,7 @@ EVERYWHERE = {
     "random_goal_probability": 0.375, "intent_goal_probability": 0.5, "decay_steps": 0, "adam_beta2": 0.999,
     "saturation_weight": 0, "state_learning_rate": None, "held_out": 0, "pixels": False, "frame_stack": 3, "shift": 2,
     "trunk_channels": 32, "trunk_depth": 4, "trunk_halvings": 1, "trunk_size": 256, "inference": "paper",
-    "linear_z_probability": 0, "constant_z_probability": 0, "hindsight_steps": 0,
+    "linear_z_probability": 0, "constant_z_probability": 0,
 }  # fmt: skip
 DMC = {
     "steps": 3_000_000, "batch_size": 1024, "discount": 0.98, "target_rate": 0.001, "state_depth": 0, "state_size": 256,

@@ -116,7 +116,6 @@ class ZeroShotSettings(SuccessorSettings):
     task_depth: Depth = Field(description="L of the task head ψ; 0: linear")
     task_learning_rate: Rate = Field(description="η_ψ")
     goal_z_probability: Probability = Field(0.5, description="p_goal, the share of z taken from states' features")
-    hindsight_steps: int = Field(0, ge=0, le=10_000, description="those states lie about this far ahead; 0: anywhere")
     linear_z_probability: Probability = Field(0.0, description="the share of z made for random linear rewards")
     constant_z_probability: Probability = Field(0.0, description="the share of z with a reward or a cost for each step")
     whiten_goal_z: bool = Field(False, description="multiply those features by the inverse of their second moment")

@@ -16,7 +16,6 @@ from tdjepa_ray.networks.team import everyone
 
 _STATISTICS_RATE = 0.005
 _RIDGE = 1e-6
-_HINDSIGHT_OFFSETS = (0, 0.2, 0.4)  # of `hindsight_steps`. A reward's z is a mean over states too.
 
 
 class Step(NamedTuple):
@@ -130,10 +129,6 @@ class ZeroShotAgent(Agent):
             "z_permutation": source.partners(count),
             "z_is_goal": source.uniform(count) < self.numbers.goal_z_probability,
         }
-        if reach := self.settings.hindsight_steps:
-            first = 1 + (source.uniform(count) * reach).long()
-            goals = [source.ahead(rows, first + round(offset * reach)) for offset in _HINDSIGHT_OFFSETS]
-            z["z_goals"] = source.observation(torch.cat(goals))
         if self.settings.linear_z_probability:
             # Cubes leave a few large entries, and most rewards are about a few of a state's.
             z["z_reward_weights"] = source.normal(count, self.observation_size) ** 3
@@ -158,7 +153,7 @@ class ZeroShotAgent(Agent):
             statistics = self._updated_statistics(everyone(task.detach()))
             centre = statistics["mean"] if self.centred else torch.zeros_like(self.mean)
             moment = statistics["moment"] if self.statistics_first else self.moment
-            z = self._draw_z(batch, next_seen, next_task, centre, moment)
+            z = self._draw_z(batch, next_seen, next_task - centre, moment)
             z = self._with_constant(z, batch["z_constant"]) if "z_constant" in batch else z
             next_o = next_state if self.actor_reads_head else next_u
             next_action = self.policy.sample(next_o, z, batch["next_action_noise"])
@@ -204,11 +199,9 @@ class ZeroShotAgent(Agent):
             "mean": self.mean.lerp(task.mean(0), _STATISTICS_RATE),
         }
 
-    def _draw_z(self, batch: Batch, seen: Tensor, features: Tensor, centre: Tensor, moment: Tensor) -> Tensor:
-        features = everyone(features - centre)
+    def _draw_z(self, batch: Batch, seen: Tensor, features: Tensor, moment: Tensor) -> Tensor:
+        features = everyone(features)
         z, from_features = features.index_select(0, batch["z_permutation"]), batch["z_is_goal"]
-        if "z_goals" in batch:  # the logged action is then one that led there, and so worth cloning for this z
-            z = self.task_features(self.see(batch["z_goals"])).unflatten(0, (-1, len(z))).mean(0) - centre
         if "z_is_linear" in batch:
             states = everyone(seen.detach())
             linear = batch["z_reward_weights"] @ (

@@ -146,8 +146,7 @@ def plan_layout(
         least = (_FEWEST_PLACES + 2) * _UNITS_PER_SEGMENT * sum(margins, 4) * row_bytes
         raise UserError(f"{budget:,} bytes of memory are too few for a window on this data. Give --memory {least}.")
     # Short pieces let a small window hold parts of many episodes. Methods that look far ahead need long ones.
-    looks_ahead = hasattr(settings, "future_discount") or getattr(settings, "hindsight_steps", 0)
-    longest = segment_rows if looks_ahead else _PIECE
+    longest = segment_rows if hasattr(settings, "future_discount") else _PIECE
     pieces = trained.cut(min(longest, segment_rows // _UNITS_PER_SEGMENT))
     segments = _pack_segments(pieces, np.asarray(files), segment_rows, margins, derive_seed(settings.seed, "window"))
     period = max(1, round(settings.window_reuse * trained.count.sum() / len(segments) / settings.batch_size * learners))

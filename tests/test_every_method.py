@@ -41,7 +41,13 @@ def test_resuming_equals_not_stopping(method, actor):
     assert results(finish(new_learner(method, short(actor), middle))) == results(whole)
 
 
-@every_agent
+@pytest.mark.parametrize(
+    ("method", "actor"),
+    [
+        pytest.param(*each, marks=[] if {"td-jepa", "gaussian"} & set(each) else pytest.mark.slow)
+        for each in EVERY_AGENT
+    ],
+)
 def test_the_loss_traces_as_one_graph_that_serves_other_coefficients(method, actor):
     graphs = []
 

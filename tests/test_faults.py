@@ -149,6 +149,7 @@ def fill(disk, leaving):
     subprocess.run(["truncate", "--size", f"-{leaving}", disk / "filler"], check=True)
 
 
+@pytest.mark.slow
 def test_a_run_waits_for_a_full_disk_and_ends_the_same(cheetah_data, cheetah_run, small_disk, caplog, monkeypatch):
     run, write = small_disk / "run", Location.write
 

@@ -78,6 +78,7 @@ def test_a_mistake_is_refused_and_leaves_no_run(tdjepa, cheetah_run, tmp_path, m
     assert not (tmp_path / "tuned").exists()
 
 
+@pytest.mark.slow
 def test_online_killed_workers_and_learners_lose_no_checkpointed_transition(cheetah_run, tmp_path, caplog):
     run = tmp_path / "run"
     options = {"task": "run", "mode": "online", "workers": 2, "steps": 900, "checkpoint_every": 100, "eval_every": 0}

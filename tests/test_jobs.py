@@ -78,6 +78,7 @@ def job_submitter(node):
     return lambda *words: node.start(*submit, *words, folder=CHECKOUT, RAY_ADDRESS=DASHBOARD)
 
 
+@pytest.mark.slow
 def test_a_job_trains_on_another_node_and_fails_with_its_command(network, data):
     head, worker = network.cluster({"CPU": 0}, {"CPU": 1}, dashboard=True)
     check_out(head.home / CHECKOUT.name, data)

@@ -79,6 +79,7 @@ def logged(run):
     return 10 * log.read_text().count("\n") if log.exists() else 0
 
 
+@pytest.mark.slow
 def test_ctrl_c_sigterm_and_kill_lose_nothing(cheetah_data, undisturbed, tmp_path):
     run = tmp_path / "run"
     for stop, status in [(lambda pid: os.killpg(pid, signal.SIGINT), 130), (lambda pid: os.kill(pid, 15), 143)]:

@@ -128,6 +128,7 @@ def test_the_count_of_operations_and_the_gpu_memory_check(write, tmp_path):
         estimator.check_gpu_memory([trial], 16, 8 * 10**9)
 
 
+@pytest.mark.slow
 def test_trials_that_share_a_learner_end_as_they_do_alone_whatever_befalls_it(write, cheetah_run, tmp_path):
     out, seen = tmp_path / "out", set()
     grid = {"learning_rate": [USUAL_RATE, 1e18, 1e-3]}

@@ -168,6 +168,7 @@ def test_a_corrupt_checkpoint_is_refused_for_eval_and_retrained(tdjepa, train, r
     assert outcome(run) == outcome(cheetah_run)
 
 
+@pytest.mark.slow
 def test_a_killed_learner_and_a_killed_evaluator_are_restarted(cheetah_data, tmp_path, caplog):
     settings = {"steps": 900, "eval_every": 300, "checkpoint_every": 200, "set": tiny()}
     with ThreadPoolExecutor() as threads:

@@ -42,10 +42,10 @@ class OnlineLearner(BaseLearner):
             raise TdjepaError("The explorer's loss is not finite, so it cannot go on. Try another --seed.") from None
 
     @cached_property
-    def update(self) -> Update:
+    def update(self) -> Update:  # type: ignore[override]
         """Made once there is data, which it samples to learn its metrics' names."""
         return Update(self.agent, partial(self.agent.new_batch, self._buffer), self.generator)
 
     @cached_property
-    def run_update(self) -> Callable[[], None]:
+    def run_update(self) -> Callable[[], None]:  # type: ignore[override]
         return accelerate(self.update, bf16=False, compiled=self._buffer.device.type == "cuda")

@@ -32,6 +32,7 @@ def everyone(x: Tensor, dim: int = 0) -> Tensor:
     """
     if team.size == 1:
         return x
+    assert distributed.group.WORLD is not None
     return wait_tensor(all_gather_single(x.contiguous(), dim, distributed.group.WORLD))
 
 

@@ -157,7 +157,7 @@ class ZeroShotAgent(Agent):
             z = self._with_constant(z, batch["z_constant"]) if "z_constant" in batch else z
             next_o = next_state if self.actor_reads_head else next_u
             next_action = self.policy.sample(next_o, z, batch["next_action_noise"])
-            bootstrap = discount * self.target["successor"](next_state, next_action, z).mean(0)
+            bootstrap = discount * self._possible(self.target["successor"](next_state, next_action, z).mean(0))
         context = self.successor.task_context(state, z)
         prediction = self.successor.predict(state, batch["action"], context)
 
@@ -185,6 +185,13 @@ class ZeroShotAgent(Agent):
         """The features that rewards are expressed in, for raw observations."""
         features = self.task_features(self.see(observation))
         return features - self.mean if self.centred else features
+
+    def _possible(self, successors: Tensor) -> Tensor:
+        """With the time left within its bounds. The actor seeks out errors in it, which would otherwise add up."""
+        if not self.learns_constant:
+            return successors
+        left = successors[:, -1:].clamp_min(1).minimum(1 / (1 - self.numbers.discount))
+        return torch.cat([successors[:, :-1], left], -1)
 
     def _lifetime_term(self, step: Step) -> dict[str, Term]:
         """T's last entry is the discounted time left. Small differences in it decide, so it counts as much as all."""

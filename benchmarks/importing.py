@@ -20,7 +20,7 @@ _STEPS = 1000
 
 
 def importing(bench: Bench) -> Table:
-    """`tdjepa data import` of walker episodes, with the start of Ray; the smallest size shows what that start takes"""
+    """`tdjepa data import` of walker episodes, from the command to its exit"""
     episodes = walker_episodes(8)
     for name, write in WRITERS.items():
         for count in (5, 500, 5000):
